@@ -1,0 +1,25 @@
+/* Whole reads and writes. Each returns 0, or -1 with errno set. Any thread may call. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/buffer.h"
+
+/* Raises neither SIGPIPE nor SIGXFSZ, which would kill a profiled program. */
+int file_write(int fd, const void *data, size_t size);
+/* A file that ends too soon is EIO. */
+int file_read_at(int fd, void *data, size_t size, uint64_t offset);
+/* Appends a file's contents, which may come from /proc or a pipe. Past `limit` bytes, EFBIG. */
+int file_read(const char *path, size_t limit, struct buffer *contents);
+/* The first line of a small file without its newline; empty on failure. */
+int file_read_line(const char *path, char *line, size_t line_size);
+/* Appends `size` bytes from the start of `source_fd` to `target_fd`. */
+int file_copy(int source_fd, int target_fd, uint64_t size);
+/* Puts the working directory before a relative path. The file need not exist. */
+int file_absolute_path(const char *path, char *absolute, size_t absolute_size);
+
+/* TMPDIR, or /tmp. */
+const char *file_temporary_folder(void);
+/* Opens a private temporary file that has no name. Returns its descriptor. */
+int file_open_scratch(void);

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <stddef.h>
+
+#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+#define LIKELY(condition) __builtin_expect(!!(condition), 1)
+#define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+#define EXPORTED __attribute__((visibility("default")))
+#define COLD __attribute__((cold, noinline))
+
+/*
+ * Thread-local storage for hot paths: one instruction to reach, but taken from the little room that
+ * the loader keeps for libraries opened late. Keep each such variable to a few words.
+ */
+#define FAST_THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))
+
+/* MIN and MAX, which evaluate an argument twice. */
+#include <sys/param.h>

@@ -1,0 +1,21 @@
+/* A command's output file, which appears whole or not at all. */
+#pragma once
+
+#include <limits.h>
+#include <stdbool.h>
+#include <stdio.h>
+
+#include "base/error.h"
+
+struct output {
+    FILE *stream;
+    char path[PATH_MAX];      /* empty for stdout */
+    char temporary[PATH_MAX]; /* what is written until the commit; empty for a device or pipe */
+};
+
+/* Opens `path`, or stdout for NULL or "-". An existing file is refused unless `force`. */
+int output_open(struct output *output, const char *path, bool force, struct error *error);
+/* Closes the file and gives it its name. Reports any earlier write that failed. */
+int output_commit(struct output *output, struct error *error);
+/* Leaves no file behind. Does nothing after a commit. */
+void output_abandon(struct output *output);

@@ -1,0 +1,12 @@
+# Fails if one of FILES has a quoted include from a folder outside ALLOWED; else writes STAMP.
+cmake_minimum_required(VERSION 3.18)
+foreach(file IN LISTS FILES)
+  file(STRINGS ${file} lines REGEX "^#include \"[^\"]*/")
+  foreach(line IN LISTS lines)
+    string(REGEX REPLACE "^#include \"([^\"]*)/.*" "\\1" folder "${line}")
+    if(NOT folder IN_LIST ALLOWED)
+      message(FATAL_ERROR "${file} may not include from ${folder}/: see docs/architecture.md")
+    endif()
+  endforeach()
+endforeach()
+file(WRITE ${STAMP} "typedef int includes_checked;\n")

@@ -1,0 +1,30 @@
+/*
+ * Events in, blocks of a Perfetto trace out. Does no I/O, and its memory is bounded. One thread at
+ * a time. Events may come in any order and from any processes, but a process's description comes
+ * before its events, and the BEGINs and FINISHes of one stack come in their order. A FINISH may
+ * belong to a BEGIN that an earlier encoder wrote to the same file.
+ */
+#pragma once
+
+#include "formats/event.h"
+
+/* The largest mark that a block can carry. */
+#define ENCODER_MARK_LIMIT (128 * 1024)
+
+struct encoder;
+
+struct encoder *encoder_new(void);
+void encoder_free(struct encoder *encoder);
+
+/* Adds an event to the open block. Fails only when memory runs out. */
+int encoder_add(struct encoder *encoder, const struct event *event, struct error *error);
+
+/* Whether the open block should be taken before the next event is added. */
+bool encoder_block_is_full(const struct encoder *encoder);
+
+/*
+ * Closes the open block, which may hold no event: one whole top-level packet, valid until the next
+ * call. `mark` is the caller's, stored uncompressed in that packet, for blocks_scan to hand back.
+ */
+int encoder_take_block(struct encoder *encoder, const void *mark, size_t mark_size,
+                       const uint8_t **block, size_t *block_size, struct error *error);

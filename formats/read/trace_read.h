@@ -1,0 +1,23 @@
+/* Reads traces of every supported format, found by content, plain or gzipped. */
+#pragma once
+
+#include "formats/event.h"
+
+/* Zeroed is the default. */
+struct read_options {
+    size_t sort_budget_bytes; /* memory for the time sort, past which it spills to disk */
+    void (*progress)(void *context, double fraction);
+    void *progress_context;
+};
+
+/*
+ * Delivers the events of all `paths` (files, or folders of them) as one trace, on the calling
+ * thread: descriptions first, then by start time; at equal times the longer first, then in the
+ * order of the input. All events are WHOLE. Process numbers and devices are made unique and dense
+ * across the files (a GPU is its host and UUID), and other hosts' times are moved onto the first
+ * one's clock. Every process has a PROCESS, and every device in use a DEVICE.
+ *
+ * Damage after a good start is a NOTE_DAMAGE event, and no failure. `options` may be NULL.
+ */
+int trace_read(const char *const *paths, size_t path_count, const struct read_options *options,
+               const struct event_sink *sink, struct error *error);
