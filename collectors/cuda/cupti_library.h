@@ -1,0 +1,43 @@
+/*
+ * Finds and loads CUPTI, 12.6 to 13.x. A process gets one copy, which is never unloaded. Any thread
+ * may call.
+ */
+#pragma once
+
+#include <cupti_result.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/error.h"
+
+/* Values of cuptiGetVersion from which records and calls changed. */
+enum cupti_api {
+    CUPTI_API_12_6 = 24,
+    CUPTI_API_12_8 = 26,
+    CUPTI_API_13_0 = 130000,
+    CUPTI_API_13_1 = 130100
+};
+
+struct cupti_library {
+    const char *path;
+    const char *origin;   /* how it was found: "beside the program's CUDA libraries"... */
+    int major;            /* 12 or 13 */
+    uint32_t api_version; /* 0 without a driver, where some releases crash when they are asked */
+    char release[16];     /* "12.8", "13.0.1"; without a driver "13" */
+};
+
+/*
+ * Loads the first that fits the driver: `path` (a file or its folder, and then no other) unless it
+ * is NULL; a copy that the process has loaded; one beside its CUDA libraries; one on the library
+ * path; a toolkit's. Its libnvperf_host is loaded first. Without a driver any release fits, and only
+ * names and the host's metric calls work. After a success, later calls return the same library.
+ */
+const struct cupti_library *cupti_library_load(const char *path, struct error *error);
+
+/* Any symbol of the loaded library; NULL if it lacks it, or none is loaded. */
+void *cupti_library_symbol(const char *name);
+/* The same, typed, once its header is included: CUPTI_FUNCTION(cuptiRangeProfilerEnable). */
+#define CUPTI_FUNCTION(name) ((__typeof__(name) *)cupti_library_symbol(#name))
+
+/* "CUPTI_ERROR_NOT_INITIALIZED"; static, and never NULL. */
+const char *cupti_library_result_name(CUptiResult result);

@@ -1,0 +1,41 @@
+/*
+ * The CUDA driver, found at run time so that nothing links against it. It is never unloaded. Any
+ * thread may call; nothing here calls cuInit.
+ */
+#pragma once
+
+#include <cuda.h>
+
+#include "base/error.h"
+
+/* Calls that several modules need. cuda.h's macros pick each one's version, here and in callers. */
+#define DRIVER_CALLS(X)        \
+    X(cuInit)                  \
+    X(cuDriverGetVersion)      \
+    X(cuGetErrorName)          \
+    X(cuDeviceGetCount)        \
+    X(cuDeviceGet)             \
+    X(cuDeviceGetName)         \
+    X(cuDeviceGetUuid)         \
+    X(cuDeviceGetAttribute)    \
+    X(cuDeviceTotalMem)
+
+struct driver {
+    int version; /* the newest CUDA that it runs: 13000 is 13.0, 12060 is 12.6 */
+    const char *path;
+#define DRIVER_MEMBER(name) __typeof__(name) *name; /* NOLINT(bugprone-macro-parentheses) */
+    DRIVER_CALLS(DRIVER_MEMBER)
+#undef DRIVER_MEMBER
+};
+
+/* Loads libcuda.so.1 once. No member of the result is NULL. */
+const struct driver *driver_load(struct error *error);
+
+/* Any symbol by its exact name; NULL if the driver lacks it, or there is no driver. */
+void *driver_symbol(const char *name);
+/* The same, typed, and in the version that cuda.h picks: DRIVER_FUNCTION(cuFuncGetName). */
+#define DRIVER_FUNCTION(name) ((__typeof__(name) *)driver_symbol(DRIVER_SPELL(name)))
+#define DRIVER_SPELL(name) #name
+
+/* "CUDA_ERROR_NO_DEVICE"; static, and never NULL. */
+const char *driver_result_name(CUresult result);

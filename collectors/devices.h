@@ -1,0 +1,26 @@
+/*
+ * From a device ordinal of this process to its GPU in the trace. Any thread may call, once the
+ * driver is initialized, and under the CUPTI collector from a callback too.
+ */
+#pragma once
+
+#include <stdbool.h>
+
+#include "collectors/cuda/gpu.h"
+
+#define DEVICES_LIMIT 256
+
+struct device {
+    uint32_t number; /* for event.device */
+    struct gpu gpu;
+};
+
+/*
+ * The first call for an ordinal asks the driver and describes the GPU to the capture; later ones
+ * are one load. A GPU of which the driver will not speak is still given a number. The result lives
+ * for ever, and is NULL only for an ordinal past the limit or without memory.
+ */
+const struct device *devices_get(uint32_t ordinal);
+
+/* The GPU's number in the trace, or EVENT_NO_DEVICE. */
+uint32_t devices_number(uint32_t ordinal);
