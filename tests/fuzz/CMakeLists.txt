@@ -1,0 +1,20 @@
+# fuzz_NAME.c defines LLVMFuzzerTestOneInput. With GPUPROF_FUZZ (clang; see scripts/fuzz) it is the
+# program fuzz/NAME. Other builds only compile it, so that the compilers and linters see it.
+option(GPUPROF_FUZZ "Link the libFuzzer targets" OFF)
+add_custom_target(fuzzers)
+file(GLOB sources CONFIGURE_DEPENDS fuzz_*.c)
+foreach(source IN LISTS sources)
+  string(REGEX REPLACE ".*/fuzz_([^/]*)\\.c$" "\\1" name ${source})
+  if(GPUPROF_FUZZ)
+    add_executable(fuzz_${name} ${source})
+    target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+    set_target_properties(fuzz_${name} PROPERTIES OUTPUT_NAME ${name}
+                          RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/fuzz)
+  else()
+    add_library(fuzz_${name} OBJECT ${source})
+  endif()
+  target_compile_options(fuzz_${name} PRIVATE -Wno-missing-prototypes)
+  target_link_libraries(fuzz_${name} PRIVATE api cli)
+  add_dependencies(fuzz_${name} formats)
+  add_dependencies(fuzzers fuzz_${name})
+endforeach()
