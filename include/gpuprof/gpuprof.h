@@ -1,0 +1,7 @@
+/* The whole gpuprof C API. Link with -lgpuprof. */
+#ifndef GPUPROF_GPUPROF_H
+#define GPUPROF_GPUPROF_H
+
+#include "gpuprof/common.h"
+
+#endif
