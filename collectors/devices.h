@@ -4,8 +4,6 @@
  */
 #pragma once
 
-#include <stdbool.h>
-
 #include "collectors/cuda/gpu.h"
 
 #define DEVICES_LIMIT 256
@@ -21,6 +19,9 @@ struct device {
  * for ever, and is NULL only for an ordinal past the limit or without memory.
  */
 const struct device *devices_get(uint32_t ordinal);
+
+/* The same, for a thread that must not call the driver, as in CUPTI's buffer callbacks. */
+const struct device *devices_get_aside(uint32_t ordinal);
 
 /* The GPU's number in the trace, or EVENT_NO_DEVICE. */
 uint32_t devices_number(uint32_t ordinal);

@@ -9,19 +9,19 @@
 #include "base/error.h"
 
 /* Calls that several modules need. cuda.h's macros pick each one's version, here and in callers. */
-#define DRIVER_CALLS(X)        \
-    X(cuInit)                  \
-    X(cuDriverGetVersion)      \
-    X(cuGetErrorName)          \
-    X(cuDeviceGetCount)        \
-    X(cuDeviceGet)             \
-    X(cuDeviceGetName)         \
-    X(cuDeviceGetUuid)         \
-    X(cuDeviceGetAttribute)    \
+#define DRIVER_CALLS(X)     \
+    X(cuInit)               \
+    X(cuDriverGetVersion)   \
+    X(cuGetErrorName)       \
+    X(cuDeviceGetCount)     \
+    X(cuDeviceGet)          \
+    X(cuDeviceGetName)      \
+    X(cuDeviceGetUuid)      \
+    X(cuDeviceGetAttribute) \
     X(cuDeviceTotalMem)
 
 struct driver {
-    int version; /* the newest CUDA that it runs: 13000 is 13.0, 12060 is 12.6 */
+    int version; /* the newest CUDA that it runs: 13000 is 13.0, 12060 is 12.6; 0 if unknown */
     const char *path;
 #define DRIVER_MEMBER(name) __typeof__(name) *name; /* NOLINT(bugprone-macro-parentheses) */
     DRIVER_CALLS(DRIVER_MEMBER)

@@ -1,0 +1,401 @@
+#include "collectors/cuda/cupti_library.h"
+
+#include <dlfcn.h>
+#include <glob.h>
+#include <limits.h>
+#include <link.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/buffer.h"
+#include "base/macros.h"
+#include "base/text.h"
+#include "collectors/cuda/driver.h"
+
+enum {
+    OLDEST_MAJOR = 12,
+    NEWEST_MAJOR = 13
+};
+
+/* Libraries that come with a CUPTI of their own release nearby. */
+static const char *const cuda_libraries[] = {"libcudart", "libcublas", "libnvrtc", "libcudnn",
+                                             "libtorch_cuda"};
+
+/* From such a library's folder: conda and CUDA 13 wheels, CUDA 12 wheels, two toolkit layouts. */
+static const char *const near_library[] = {"", "/../../cuda_cupti/lib", "/../extras/CUPTI/lib64",
+                                           "/../../../extras/CUPTI/lib64"};
+
+static const char *const package_folders[] = {"/site-packages/", "/dist-packages/"};
+static const char *const in_packages[] = {"/nvidia/cu13/lib", "/nvidia/cuda_cupti/lib"};
+
+static const char *const in_prefix[] = {"/lib", "/lib64", "/extras/CUPTI/lib64",
+                                        "/lib/python3*/site-packages/nvidia/cu13/lib",
+                                        "/lib/python3*/site-packages/nvidia/cuda_cupti/lib"};
+
+/* Each is a variable that holds a prefix, or a pattern of prefixes. */
+static const struct {
+    const char *variable, *pattern, *origin;
+} prefixes[] = {
+    {"VIRTUAL_ENV", NULL, "in $VIRTUAL_ENV"},  {"CONDA_PREFIX", NULL, "in $CONDA_PREFIX"},
+    {"CUDA_HOME", NULL, "in $CUDA_HOME"},      {"CUDA_PATH", NULL, "in $CUDA_PATH"},
+    {NULL, "/usr/local/cuda", "in a toolkit"}, {NULL, "/usr/local/cuda-*", "in a toolkit"},
+    {NULL, "/opt/cuda", "in a toolkit"},
+};
+
+struct search {
+    const struct driver *driver; /* or NULL */
+    const char *origin;
+    struct error refusal; /* why the first copy that was found does not serve */
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct cupti_library library;
+static _Atomic(void *) library_handle;
+
+static const char *file_name(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+static struct error *search_refusal(struct search *search)
+{
+    return search->refusal.text[0] ? NULL : &search->refusal;
+}
+
+static bool search_fits_driver(struct search *search, const char *path, int major)
+{
+    int version = search->driver ? search->driver->version : 0;
+    if (!version || major <= version / 1000)
+        return true;
+    error_set(search_refusal(search),
+              "%s is CUPTI %d, but the driver runs only CUDA %d.%d: update the driver, or "
+              "pip install nvidia-cuda-cupti-cu12 and name its folder with --cupti",
+              path, major, version / 1000, version % 1000 / 10);
+    return false;
+}
+
+/* CUPTI opens these by bare name, and would miss its own or take another toolkit's. */
+static void load_siblings(const char *path)
+{
+    static const char *const siblings[] = {"libnvperf_host.so", "libnvperf_target.so"};
+    char real[PATH_MAX], sibling[PATH_MAX + 32];
+    if (!realpath(path, real))
+        return;
+    for (size_t i = 0; i < COUNT_OF(siblings); i++) {
+        snprintf(sibling, sizeof sibling, "%.*s%s", (int)(file_name(real) - real), real,
+                 siblings[i]);
+        if (!dlopen(sibling, RTLD_LAZY | RTLD_LOCAL))
+            dlerror();
+    }
+}
+
+static void spell_release(struct cupti_library *found)
+{
+    uint32_t api = found->api_version;
+    if (api >= CUPTI_API_13_0)
+        snprintf(found->release, sizeof found->release, "%u.%u.%u", api / 10000, api / 100 % 100,
+                 api % 100);
+    else if (api)
+        snprintf(found->release, sizeof found->release, "12.%d",
+                 api > CUPTI_API_12_8 ? 9 : 6 + (int)(api - CUPTI_API_12_6));
+    else
+        snprintf(found->release, sizeof found->release, "%d", found->major);
+}
+
+/* Fills in the versions of an opened library, and says whether they are ones that we know. */
+static bool search_check(struct search *search, void *handle, struct cupti_library *found)
+{
+    CUptiResult (*get_version)(uint32_t *) = dlsym(handle, "cuptiGetVersion");
+    if (!get_version) {
+        error_set(search_refusal(search), "%s is not CUPTI: name a libcupti.so with --cupti",
+                  found->path);
+        return false;
+    }
+    if (search->driver && get_version(&found->api_version) != CUPTI_SUCCESS)
+        found->api_version = 0;
+
+    bool too_old;
+    if (found->api_version) {
+        found->major = MAX((int)(found->api_version / 10000), OLDEST_MAJOR);
+        too_old = found->api_version < CUPTI_API_12_6;
+    } else {
+        found->major = dlsym(handle, "cuptiSubscribe_v2") ? 13 : 12;
+        too_old = !dlsym(handle, "cuptiProfilerHostInitialize");
+    }
+    if (too_old || found->major > NEWEST_MAJOR) {
+        error_set(search_refusal(search),
+                  "%s is %s: install a CUPTI from 12.6 to 13.x, and name it with --cupti",
+                  found->path, too_old ? "older than CUPTI 12.6" : "newer than CUPTI 13");
+        return false;
+    }
+    return search_fits_driver(search, found->path, found->major);
+}
+
+/* Takes over an opened library if it serves. */
+static bool search_accept(struct search *search, void *handle)
+{
+    struct link_map *map;
+    if (dlinfo(handle, RTLD_DI_LINKMAP, &map) != 0)
+        return false;
+    struct cupti_library found = {.path = map->l_name, .origin = search->origin};
+    if (!search_check(search, handle, &found)) {
+        /* Left loaded, it would serve the program's own later request. CUPTI 13 cannot unload. */
+        if (found.major < 13)
+            dlclose(handle);
+        return false;
+    }
+    spell_release(&found);
+    load_siblings(found.path);
+    library = found;
+    atomic_store(&library_handle, handle);
+    return true;
+}
+
+static bool search_file(struct search *search, const char *path)
+{
+    void *handle = dlopen(path, RTLD_LAZY | RTLD_LOCAL);
+    if (!handle)
+        error_set(search_refusal(search),
+                  "cannot load CUPTI (%s): reinstall it, or name another with --cupti", dlerror());
+    return handle && search_accept(search, handle);
+}
+
+/* Only by the versioned names: the link without a version can be stale. */
+static bool search_folder(struct search *search, const char *folder)
+{
+    for (int major = NEWEST_MAJOR; major >= OLDEST_MAJOR; major--) {
+        char path[PATH_MAX + 32];
+        snprintf(path, sizeof path, "%s/libcupti.so.%d", folder, major);
+        if (access(path, F_OK) == 0 && search_fits_driver(search, path, major) &&
+            search_file(search, path))
+            return true;
+    }
+    return false;
+}
+
+/* Tries each ending, a pattern, after the first `size` bytes of `start`, which are none. */
+static bool search_below(struct search *search, const char *start, size_t size,
+                         const char *const *endings, size_t ending_count)
+{
+    bool found = false;
+    struct buffer pattern = {0};
+    for (size_t i = 0; i < ending_count && !found; i++) {
+        buffer_clear(&pattern);
+        for (size_t at = 0; at < size; at++)
+            buffer_printf(&pattern, "%s%c", strchr("*?[\\", start[at]) ? "\\" : "", start[at]);
+        buffer_add_text(&pattern, endings[i]);
+        glob_t folders = {0};
+        if (glob(buffer_text(&pattern), 0, NULL, &folders) == 0)
+            for (size_t left = folders.gl_pathc; left && !found; left--)
+                found = search_folder(search, folders.gl_pathv[left - 1]);
+        globfree(&folders);
+    }
+    buffer_free(&pattern);
+    return found;
+}
+
+static bool search_in_process(struct search *search, const char *object)
+{
+    search->origin = "already in the process";
+    return text_starts_with(file_name(object), "libcupti") && search_file(search, object);
+}
+
+static bool search_beside(struct search *search, const char *object)
+{
+    search->origin = "beside the program's CUDA libraries";
+    const char *name = file_name(object);
+    for (size_t i = 0; name > object && i < COUNT_OF(cuda_libraries); i++)
+        if (text_starts_with(name, cuda_libraries[i]))
+            return search_below(search, object, (size_t)(name - object) - 1, near_library,
+                                COUNT_OF(near_library));
+    return false;
+}
+
+/* A wheel that links the runtime statically, as JAX's and CuPy's do, shows only its own files. */
+static bool search_packages(struct search *search, const char *object)
+{
+    search->origin = "among the program's Python packages";
+    for (size_t i = 0; i < COUNT_OF(package_folders); i++) {
+        const char *folder = strstr(object, package_folders[i]);
+        if (folder)
+            return search_below(search, object,
+                                (size_t)(folder - object) + strlen(package_folders[i]) - 1,
+                                in_packages, COUNT_OF(in_packages));
+    }
+    return false;
+}
+
+static int add_object(struct dl_phdr_info *object, size_t size, void *paths)
+{
+    (void)size;
+    if (object->dlpi_name && object->dlpi_name[0])
+        buffer_add(paths, object->dlpi_name, strlen(object->dlpi_name) + 1);
+    return 0;
+}
+
+static bool search_from_objects(struct search *search)
+{
+    static bool (*const steps[])(struct search *, const char *) = {search_in_process, search_beside,
+                                                                   search_packages};
+    /* Listed first: opening a library while the loader iterates can deadlock. */
+    struct buffer paths = {0};
+    dl_iterate_phdr(add_object, &paths);
+    bool found = false;
+    for (size_t i = 0; i < COUNT_OF(steps); i++)
+        for (size_t at = 0; at < paths.size && !found; at += strlen(paths.data + at) + 1)
+            found = steps[i](search, paths.data + at);
+    buffer_free(&paths);
+    return found;
+}
+
+static bool search_library_path(struct search *search)
+{
+    search->origin = "on the library path";
+    /* By folder first, so that a CUPTI 12 there beats a CUPTI 13 in the system's cache. */
+    for (const char *rest = getenv("LD_LIBRARY_PATH"); rest && *rest;) {
+        size_t size = strcspn(rest, ":");
+        if (size && search_below(search, rest, size, (const char *const[]){""}, 1))
+            return true;
+        rest += size + (rest[size] == ':');
+    }
+    int driver_major = search->driver ? search->driver->version / 1000 : 0;
+    for (int major = NEWEST_MAJOR; major >= OLDEST_MAJOR; major--) {
+        char name[32];
+        snprintf(name, sizeof name, "libcupti.so.%d", major);
+        void *handle = driver_major && major > driver_major ? NULL : dlopen(name, RTLD_LAZY);
+        if (handle && search_accept(search, handle))
+            return true;
+    }
+    return false;
+}
+
+static bool search_prefix(struct search *search, const char *prefix)
+{
+    return prefix && prefix[0] &&
+           search_below(search, prefix, strlen(prefix), in_prefix, COUNT_OF(in_prefix));
+}
+
+static bool search_prefixes(struct search *search)
+{
+    bool found = false;
+    for (size_t i = 0; i < COUNT_OF(prefixes) && !found; i++) {
+        search->origin = prefixes[i].origin;
+        if (prefixes[i].variable) {
+            found = search_prefix(search, getenv(prefixes[i].variable));
+            continue;
+        }
+        glob_t matches = {0};
+        if (glob(prefixes[i].pattern, 0, NULL, &matches) == 0)
+            for (size_t left = matches.gl_pathc; left && !found; left--)
+                found = search_prefix(search, matches.gl_pathv[left - 1]);
+        globfree(&matches);
+    }
+    return found;
+}
+
+static bool search_named(struct search *search, const char *path)
+{
+    search->origin = "named by --cupti";
+    char real[PATH_MAX];
+    struct stat status;
+    if (!realpath(path, real) || stat(real, &status) != 0) {
+        error_errno(&search->refusal, "--cupti must name a libcupti.so or its folder, not %s",
+                    path);
+        return false;
+    }
+    if (!S_ISDIR(status.st_mode))
+        return search_file(search, real);
+    if (search_folder(search, real) || search_prefix(search, real))
+        return true;
+    error_set(search_refusal(search),
+              "%s holds no libcupti.so.13 or libcupti.so.12: give --cupti the library's own path",
+              path);
+    return false;
+}
+
+static bool search_run(const char *path, struct error *error)
+{
+    struct search search = {.driver = driver_load(NULL)};
+    bool found = path ? search_named(&search, path)
+                      : search_from_objects(&search) || search_library_path(&search) ||
+                            search_prefixes(&search);
+    dlerror();
+    if (found)
+        return true;
+    if (search.refusal.text[0])
+        error_set(error, "%s", search.refusal.text);
+    else
+        error_set(error, "no CUPTI (libcupti.so.13 or .12) was found: pip install "
+                         "nvidia-cuda-cupti, install the CUDA Toolkit, or name one with --cupti");
+    return false;
+}
+
+const struct cupti_library *cupti_library_load(const char *path, struct error *error)
+{
+    pthread_mutex_lock(&lock);
+    bool found = atomic_load(&library_handle) || search_run(path, error);
+    pthread_mutex_unlock(&lock);
+    return found ? &library : NULL;
+}
+
+void *cupti_library_symbol(const char *name)
+{
+    void *handle = atomic_load(&library_handle);
+    void *symbol = handle ? dlsym(handle, name) : NULL;
+    if (handle && !symbol)
+        dlerror();
+    return symbol;
+}
+
+/* From a table, since CUPTI may not be called once it has refused us or has failed for good. */
+const char *cupti_library_result_name(CUptiResult result)
+{
+    switch (result) {
+#define RESULT(name) \
+    case name:       \
+        return #name;
+        RESULT(CUPTI_SUCCESS)
+        RESULT(CUPTI_ERROR_INVALID_PARAMETER)
+        RESULT(CUPTI_ERROR_INVALID_DEVICE)
+        RESULT(CUPTI_ERROR_INVALID_CONTEXT)
+        RESULT(CUPTI_ERROR_INVALID_OPERATION)
+        RESULT(CUPTI_ERROR_OUT_OF_MEMORY)
+        RESULT(CUPTI_ERROR_PARAMETER_SIZE_NOT_SUFFICIENT)
+        RESULT(CUPTI_ERROR_MAX_LIMIT_REACHED)
+        RESULT(CUPTI_ERROR_NOT_COMPATIBLE)
+        RESULT(CUPTI_ERROR_NOT_INITIALIZED)
+        RESULT(CUPTI_ERROR_INVALID_METRIC_ID)
+        RESULT(CUPTI_ERROR_INVALID_METRIC_NAME)
+        RESULT(CUPTI_ERROR_INVALID_HANDLE)
+        RESULT(CUPTI_ERROR_INVALID_STREAM)
+        RESULT(CUPTI_ERROR_INVALID_KIND)
+        RESULT(CUPTI_ERROR_INVALID_EVENT_VALUE)
+        RESULT(CUPTI_ERROR_INVALID_METRIC_VALUE)
+        RESULT(CUPTI_ERROR_HARDWARE_BUSY)
+        RESULT(CUPTI_ERROR_NOT_SUPPORTED)
+        RESULT(CUPTI_ERROR_UM_PROFILING_NOT_SUPPORTED)
+        RESULT(CUPTI_ERROR_VIRTUALIZED_DEVICE_NOT_SUPPORTED)
+        RESULT(CUPTI_ERROR_INSUFFICIENT_PRIVILEGES)
+        RESULT(CUPTI_ERROR_OLD_PROFILER_API_INITIALIZED)
+        RESULT(CUPTI_ERROR_OPENACC_UNDEFINED_ROUTINE)
+        RESULT(CUPTI_ERROR_LEGACY_PROFILER_NOT_SUPPORTED)
+        RESULT(CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED)
+        RESULT(CUPTI_ERROR_VIRTUALIZED_DEVICE_INSUFFICIENT_PRIVILEGES)
+        RESULT(CUPTI_ERROR_CONFIDENTIAL_COMPUTING_NOT_SUPPORTED)
+        RESULT(CUPTI_ERROR_CMP_DEVICE_NOT_SUPPORTED)
+        RESULT(CUPTI_ERROR_MIG_DEVICE_NOT_SUPPORTED)
+        RESULT(CUPTI_ERROR_SLI_DEVICE_NOT_SUPPORTED)
+        RESULT(CUPTI_ERROR_WSL_DEVICE_NOT_SUPPORTED)
+        RESULT(CUPTI_ERROR_INVALID_CHIP_NAME)
+        RESULT(CUPTI_ERROR_FORCE_INT)
+#undef RESULT
+    default:
+        return "CUPTI_ERROR_UNKNOWN";
+    }
+}
