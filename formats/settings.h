@@ -115,6 +115,8 @@ struct settings {
     uint64_t spool_size_bytes;     /* 1 MiB to 1 GiB */
     enum collector_choice collector;
     char *cupti_path; /* or NULL */
+
+    struct text_list notes; /* warnings to show once: what the config file asks for in vain */
 };
 
 /*

@@ -1,0 +1,280 @@
+#include "filters/kernel_name.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/demangle.h"
+#include "base/macros.h"
+#include "base/text.h"
+#include "filters/glob.h"
+
+#define ELLIPSIS "…"
+#define ANONYMOUS "(anonymous namespace)"
+
+/* Places in a demangled name. */
+struct name_parts {
+    const char *qualified, *function, *function_end, *qualified_end;
+};
+
+static bool is_word_byte(char c)
+{
+    return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '_' ||
+           c == '$' || (unsigned char)c >= 0x80;
+}
+
+static const char *word_end(const char *at)
+{
+    while (is_word_byte(*at))
+        at++;
+    return at;
+}
+
+/* Steps over a word. An operator's symbol belongs to it, and so is never taken for a bracket. */
+static const char *skip_word(const char *word)
+{
+    const char *end = word_end(word);
+    if ((size_t)(end - word) != strlen("operator") || !text_starts_with(word, "operator"))
+        return end;
+    if (text_starts_with(end, "()") || text_starts_with(end, "[]"))
+        return end + 2;
+    if (*end == '<')
+        return end + strspn(end, "<=");
+    if (*end == '>')
+        return end + strspn(end, ">=");
+    end += strspn(end, "+-*/%^&|~!=,");
+    return end + (end[-1] == '-' && *end == '>');
+}
+
+/* Steps over a bracket and what it holds. Within other brackets, < and > may be comparisons. */
+static const char *skip_brackets(const char *at)
+{
+    size_t angles = 0, others = 0;
+    do {
+        if (is_word_byte(*at)) {
+            at = skip_word(at);
+            continue;
+        }
+        if (strchr("([{", *at))
+            others++;
+        else if (others)
+            others -= strchr(")]}", *at) != NULL;
+        else if (*at == '<')
+            angles++;
+        else if (*at == '>' && at[-1] != '-')
+            angles--;
+        at++;
+    } while (*at && (angles || others));
+    return at;
+}
+
+/* After parameters: the `::` that makes them part of an enclosing function's name, or NULL. */
+static const char *scope_after(const char *parameters)
+{
+    const char *at = skip_brackets(parameters);
+    if (text_starts_with(at, " const"))
+        at += strlen(" const");
+    return text_starts_with(at, "::") ? at : NULL;
+}
+
+static struct name_parts kernel_name_split(const char *name)
+{
+    const char *start = name + (text_starts_with(name, "void ") ? strlen("void ") : 0);
+    struct name_parts parts = {.qualified = start, .function = start};
+    const char *at = start;
+    while (*at && (*at != '(' || at == parts.function || scope_after(at))) {
+        if (text_starts_with(at, "::")) {
+            at += 2;
+            parts.function = at;
+            parts.function_end = NULL;
+        } else if (*at == ' ' && at[1] != '<') {
+            at++;
+            parts = (struct name_parts){.qualified = at, .function = at};
+        } else if (strchr("<([{ ", *at)) {
+            if (at != parts.function && !parts.function_end)
+                parts.function_end = at;
+            const char *scope = *at == '(' ? scope_after(at) : NULL;
+            at = scope ? scope : *at == ' ' ? at + 1 : skip_brackets(at);
+        } else {
+            at = is_word_byte(*at) ? skip_word(at) : at + 1;
+        }
+    }
+    parts.qualified_end = at;
+    if (!parts.function_end)
+        parts.function_end = at;
+    /* Without parameters a space ends no return type: the name is free text. */
+    if ((!*at && parts.qualified != start) || parts.function == parts.function_end)
+        return (struct name_parts){name, name, strchr(at, '\0'), strchr(at, '\0')};
+    return parts;
+}
+
+int kernel_name_parse(struct kernel_name *forms, const char *name)
+{
+    *forms = (struct kernel_name){.mangled = name, .demangled = demangle(name)};
+    if (!forms->demangled)
+        return -1;
+    struct name_parts parts = kernel_name_split(forms->demangled);
+    forms->qualified = strndup(parts.qualified, (size_t)(parts.qualified_end - parts.qualified));
+    forms->function = strndup(parts.function, (size_t)(parts.function_end - parts.function));
+    if (forms->qualified && forms->function)
+        return 0;
+    kernel_name_free(forms);
+    return -1;
+}
+
+void kernel_name_free(struct kernel_name *forms)
+{
+    free(forms->demangled);
+    free(forms->qualified);
+    free(forms->function);
+    *forms = (struct kernel_name){0};
+}
+
+static void add_without_namespaces(struct buffer *text, struct name_parts parts)
+{
+    for (const char *at = parts.function; at < parts.qualified_end;) {
+        const char *end = text_starts_with(at, ANONYMOUS) ? at + strlen(ANONYMOUS) : word_end(at);
+        if (end != at && text_starts_with(end, "::")) {
+            at = end + 2;
+            continue;
+        }
+        end = MIN(MAX(end, at + 1), parts.qualified_end);
+        buffer_add(text, at, (size_t)(end - at));
+        at = end;
+    }
+}
+
+/* Whether `shown` is `name`, with anything or nothing in the place of each ellipsis. */
+static bool is_shown_as(const char *name, const char *shown)
+{
+    for (bool first = true;; first = false) {
+        const char *cut = strstr(shown, ELLIPSIS);
+        size_t name_size = strlen(name), size = cut ? (size_t)(cut - shown) : strlen(shown);
+        if (!cut)
+            return strcmp(first || name_size < size ? name : name + name_size - size, shown) == 0;
+        const char *found = memmem(name, name_size, shown, size);
+        if (!found || (first && found != name))
+            return false;
+        name = found + size;
+        shown = cut + strlen(ELLIPSIS);
+    }
+}
+
+static bool kernel_name_is_short_form(const struct kernel_name *forms, const char *shown)
+{
+    struct buffer bare = {0};
+    add_without_namespaces(&bare, kernel_name_split(forms->demangled));
+    bool same = strcmp(forms->qualified, shown) == 0 || is_shown_as(buffer_text(&bare), shown);
+    buffer_free(&bare);
+    return same;
+}
+
+bool kernel_name_matches(const struct kernel_name *forms, const char *glob, enum name_base base)
+{
+    const char *by_base[] = {
+        [NAME_MANGLED] = forms->mangled,
+        [NAME_DEMANGLED] = forms->demangled,
+        [NAME_FUNCTION] = forms->function,
+    };
+    if (base != NAME_ANY)
+        return glob_matches(glob, by_base[base]);
+    for (size_t i = 0; i < COUNT_OF(by_base); i++)
+        if (glob_matches(glob, by_base[i]))
+            return true;
+    return kernel_name_is_short_form(forms, glob);
+}
+
+/* Words of template arguments that most kernels share, each between spaces. */
+static const char common_words[] =
+    " Array array OffsetCalculator TrivialOffsetCalculator LoadWithCast StoreWithCast"
+    " LoadWithoutCast StoreWithoutCast TensorIterator TensorIteratorBase TensorListMetadata"
+    " ReduceOp Scalar func_wrapper_t gpu_kernel_impl gpu_kernel_impl_nocast BinaryFunctor"
+    " AUnaryFunctor BUnaryFunctor C tuple integral_constant lambda operator const unsigned int"
+    " long char bool void true false ";
+
+static bool holds_word(const char *text, const char *word, size_t size)
+{
+    for (const char *end; *text; text = MAX(end, text + 1)) {
+        end = word_end(text);
+        if ((size_t)(end - text) == size && memcmp(text, word, size) == 0)
+            return true;
+    }
+    return false;
+}
+
+static size_t characters_in(const char *text)
+{
+    size_t count = 0;
+    for (; *text; text++)
+        count += ((unsigned char)*text & 0xc0) != 0x80;
+    return count;
+}
+
+/* Keeps the function, and the first mention of each uncommon word of its template arguments. */
+static void add_telling_words(struct buffer *text, const char *bare, size_t width)
+{
+    const char *kept_end = bare + strcspn(bare, "<");
+    kept_end += *kept_end != '\0';
+    buffer_add(text, bare, (size_t)(kept_end - bare));
+    struct buffer seen = {0};
+    for (const char *at = kept_end, *end; *at && seen.size <= width * 4; at = MAX(end, at + 1)) {
+        end = word_end(at);
+        size_t size = (size_t)(end - at);
+        if (!size || (*at >= '0' && *at <= '9') || holds_word(common_words, at, size) ||
+            holds_word(buffer_text(&seen), at, size))
+            continue;
+        buffer_printf(&seen, "%.*s ", (int)size, at);
+        if (at - kept_end > 2)
+            buffer_add_text(text, ELLIPSIS);
+        else
+            at = kept_end;
+        buffer_add(text, at, (size_t)(end - at));
+        kept_end = end;
+    }
+    buffer_free(&seen);
+    if (strlen(kept_end) > 1) {
+        buffer_add_text(text, ELLIPSIS);
+        kept_end = strchr(kept_end, '\0') - 1;
+        kept_end += *kept_end != '>';
+    }
+    buffer_add_text(text, kept_end);
+}
+
+static void add_cut(struct buffer *text, const char *name, size_t width)
+{
+    if (characters_in(name) <= width) {
+        buffer_add_text(text, name);
+        return;
+    }
+    if (!width)
+        return;
+    const char *end = name;
+    for (size_t count = 0; count < width - 1; count++)
+        do
+            end++;
+        while (((unsigned char)*end & 0xc0) == 0x80);
+    size_t size = (size_t)(end - name), mark = strlen(ELLIPSIS);
+    buffer_add(text, name, size);
+    if (size < mark || !text_starts_with(end - mark, ELLIPSIS))
+        buffer_add_text(text, ELLIPSIS);
+}
+
+void kernel_name_add_short(struct buffer *text, const char *demangled, size_t width)
+{
+    if (characters_in(demangled) <= width) {
+        buffer_add_text(text, demangled);
+        return;
+    }
+    struct name_parts parts = kernel_name_split(demangled);
+    struct buffer form = {0}, telling = {0};
+    buffer_add(&form, parts.qualified, (size_t)(parts.qualified_end - parts.qualified));
+    if (characters_in(buffer_text(&form)) > width) {
+        buffer_clear(&form);
+        add_without_namespaces(&form, parts);
+    }
+    if (characters_in(buffer_text(&form)) > width)
+        add_telling_words(&telling, buffer_text(&form), width);
+    add_cut(text, buffer_text(telling.size ? &telling : &form), width);
+    text->failed |= form.failed || telling.failed;
+    buffer_free(&form);
+    buffer_free(&telling);
+}
