@@ -1,0 +1,177 @@
+/* Keeps the contexts, and makes the launches of each take turns with its replays. */
+#include "collectors/counters/counters.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+
+#include "base/macros.h"
+#include "collectors/capture.h"
+#include "collectors/counters/ledger.h"
+#include "collectors/counters/replay.h"
+#include "collectors/counters/sampling.h"
+
+/* Reused but never freed, so that launches find theirs without a lock. */
+struct context {
+    _Atomic(CUcontext) handle; /* NULL while unused */
+    uint32_t ordinal, device;
+    pthread_rwlock_t turn; /* shared by ordinary launches; a replay's alone */
+    struct context *next;
+};
+
+static struct {
+    const struct counters_host *host; /* NULL if counters are off */
+    bool replays;
+    pthread_mutex_t lock; /* for changes to the contexts */
+    _Atomic(struct context *) contexts;
+} counters = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static FAST_THREAD_LOCAL struct {
+    struct context *context; /* whose turn the thread holds */
+    bool replaying;
+} current;
+
+void counters_start(const struct counters_host *host)
+{
+    const struct settings *settings = capture_settings();
+    counters.replays = settings->counters.count || settings->counter_group_count;
+    if (settings->sample_period_ns)
+        sampling_start(host, settings->sample_period_ns);
+    if (counters.replays || settings->sample_period_ns)
+        counters.host = host;
+}
+
+static struct context *find_context(CUcontext handle)
+{
+    struct context *context = atomic_load(&counters.contexts);
+    while (context && atomic_load(&context->handle) != handle)
+        context = context->next;
+    return context;
+}
+
+static struct context *add_context(void)
+{
+    struct context *context = calloc(1, sizeof *context);
+    if (!context)
+        return NULL;
+    /* By default a steady flow of launches from other threads would keep a replay waiting. */
+    pthread_rwlockattr_t attributes;
+    pthread_rwlockattr_init(&attributes);
+    pthread_rwlockattr_setkind_np(&attributes, PTHREAD_RWLOCK_PREFER_WRITER_NONRECURSIVE_NP);
+    pthread_rwlock_init(&context->turn, &attributes);
+    pthread_rwlockattr_destroy(&attributes);
+    context->next = atomic_load(&counters.contexts);
+    atomic_store(&counters.contexts, context);
+    return context;
+}
+
+void counters_context_created(CUcontext handle, uint32_t ordinal, uint32_t device)
+{
+    if (!counters.host || !handle || ordinal >= COUNTERS_GPU_LIMIT)
+        return;
+    struct context *context = NULL;
+    pthread_mutex_lock(&counters.lock);
+    if (!find_context(handle)) {
+        context = find_context(NULL);
+        context = context ? context : add_context();
+    }
+    if (context) {
+        context->ordinal = ordinal;
+        context->device = device;
+        atomic_store(&context->handle, handle);
+    }
+    pthread_mutex_unlock(&counters.lock);
+    if (context)
+        sampling_add_context(ordinal, device);
+}
+
+void counters_context_destroying(CUcontext handle)
+{
+    pthread_mutex_lock(&counters.lock);
+    struct context *context = handle ? find_context(handle) : NULL;
+    uint32_t ordinal = context ? context->ordinal : 0;
+    if (context)
+        atomic_store(&context->handle, NULL);
+    pthread_mutex_unlock(&counters.lock);
+    if (context)
+        sampling_remove_context(ordinal);
+}
+
+bool counters_replay_is_on(void)
+{
+    return counters.replays;
+}
+
+void counters_enter_other(CUcontext handle)
+{
+    struct context *context = counters.replays && handle ? find_context(handle) : NULL;
+    if (context && !current.context && pthread_rwlock_rdlock(&context->turn) == 0)
+        current.context = context;
+}
+
+/* If true, the thread has the context to itself and the replay has begun. */
+static bool begin_replay(struct context *context, const struct counters_launch *launch)
+{
+    if (!replay_is_possible(launch, context->ordinal) || pthread_rwlock_wrlock(&context->turn) != 0)
+        return false;
+    if (counters.host->stream_is_capturing(launch->context))
+        capture_note(NOTE_WARNING, "no counters for launches made while another stream captures a "
+                                   "graph, which a replay would break: select others (--skip)");
+    else if (replay_begin(launch, context->ordinal, context->device))
+        return true;
+    pthread_rwlock_unlock(&context->turn);
+    return false;
+}
+
+bool counters_enter_selected(const struct counters_launch *launch)
+{
+    if (!counters.replays || current.context)
+        return false;
+    struct context *context = launch->context ? find_context(launch->context) : NULL;
+    if (!context) {
+        capture_note(NOTE_WARNING, "no counters for launches in a context whose creation CUPTI did "
+                                   "not report, such as a green context");
+        return false;
+    }
+    current.replaying = begin_replay(context, launch);
+    if (current.replaying)
+        current.context = context;
+    else
+        counters_enter_other(launch->context);
+    return current.replaying;
+}
+
+uint32_t counters_exit(bool succeeded)
+{
+    if (!current.context)
+        return 0;
+    bool replayed = current.replaying;
+    if (replayed)
+        replay_end(succeeded);
+    pthread_rwlock_unlock(&current.context->turn);
+    current.context = NULL;
+    current.replaying = false;
+    return replayed && succeeded ? EVENT_REPLAYED : 0;
+}
+
+bool counters_take_kernel(const struct event *kernel)
+{
+    return counters.replays && ledger_take_kernel(kernel);
+}
+
+void counters_set_recording(bool recording)
+{
+    sampling_set_recording(recording);
+}
+
+void counters_flush(void)
+{
+    ledger_flush(false);
+    sampling_flush(false);
+}
+
+void counters_finish(void)
+{
+    ledger_flush(true);
+    sampling_flush(true);
+}

@@ -1,0 +1,326 @@
+#include "collectors/counters/ledger.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/hash.h"
+#include "base/macros.h"
+#include "collectors/capture.h"
+
+enum {
+    /* The first flush may have begun before the replay ended. */
+    FLUSHES_TO_WAIT = 2,
+    /* Recorded launches are remembered, to drop their late records. */
+    REMEMBERED_LIMIT = 1 << 16
+};
+
+struct ledger_kernel {
+    struct event event; /* owns its name */
+    bool selected, recorded;
+    bool has_record;
+    size_t place; /* in the launch's own order */
+};
+
+struct ledger_entry {
+    uint64_t correlation;
+    const struct plan *plan;
+    struct ledger_kernel *kernels; /* NULL once recorded */
+    size_t kernel_count, record_count;
+    double *values;
+    bool closed, measured;
+    int64_t end_ns;
+    unsigned flushes;
+    struct ledger_entry *next_waiting;
+    UT_hash_handle hh;
+};
+
+static struct {
+    pthread_mutex_t lock;
+    struct ledger_entry *entries; /* by correlation, the oldest first */
+    struct ledger_entry *waiting; /* closed, and not yet looked at by enough flushes */
+} ledger = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static void release_kernels(struct ledger_entry *entry)
+{
+    for (size_t i = 0; entry->kernels && i < entry->kernel_count; i++)
+        free((char *)entry->kernels[i].event.name);
+    free(entry->kernels);
+    free(entry->values);
+    entry->kernels = NULL;
+    entry->values = NULL;
+}
+
+static void entry_free(struct ledger_entry *entry)
+{
+    release_kernels(entry);
+    free(entry);
+}
+
+static struct ledger_entry *entry_new(const struct counters_launch *launch, uint32_t device,
+                                      const struct plan *plan)
+{
+    struct ledger_entry *entry = calloc(1, sizeof *entry);
+    if (!entry)
+        return NULL;
+    entry->correlation = launch->correlation;
+    entry->plan = plan;
+    entry->kernel_count = launch->kernel_count;
+    entry->kernels = calloc(launch->kernel_count, sizeof *entry->kernels);
+    entry->values = calloc(launch->kernel_count, plan->metrics.count * sizeof *entry->values);
+    bool copied = entry->kernels && entry->values;
+    for (size_t i = 0; copied && i < launch->kernel_count; i++) {
+        const struct counters_kernel *kernel = &launch->kernels[i];
+        entry->kernels[i] = (struct ledger_kernel){
+            .event = {.kind = EVENT_KERNEL,
+                      .flags = EVENT_REPLAYED | (kernel->selected ? launch->flags : 0),
+                      .device = device,
+                      .context = launch->context_id,
+                      .stream = launch->stream,
+                      .correlation = launch->correlation,
+                      .launch = launch->launch,
+                      .name = strdup(kernel->name),
+                      .kernel = kernel->shape},
+            .selected = kernel->selected,
+            .recorded = kernel->recorded,
+            .place = i,
+        };
+        copied = entry->kernels[i].event.name != NULL;
+    }
+    if (copied)
+        return entry;
+    entry_free(entry);
+    return NULL;
+}
+
+struct ledger_entry *ledger_open(const struct counters_launch *launch, uint32_t device,
+                                 const struct plan *plan)
+{
+    struct ledger_entry *entry = entry_new(launch, device, plan);
+    if (!entry)
+        return NULL;
+    pthread_mutex_lock(&ledger.lock);
+    HASH_ADD(hh, ledger.entries, correlation, sizeof entry->correlation, entry);
+    bool added = entry->hh.tbl != NULL;
+    pthread_mutex_unlock(&ledger.lock);
+    if (added)
+        return entry;
+    entry_free(entry);
+    return NULL;
+}
+
+double *ledger_values(struct ledger_entry *entry)
+{
+    return entry->values;
+}
+
+void ledger_cancel(struct ledger_entry *entry)
+{
+    pthread_mutex_lock(&ledger.lock);
+    HASH_DEL(ledger.entries, entry);
+    pthread_mutex_unlock(&ledger.lock);
+    entry_free(entry);
+}
+
+static const double *row_of(const struct ledger_entry *entry, size_t index)
+{
+    return entry->values + index * entry->plan->metrics.count;
+}
+
+static bool has_times(const struct ledger_kernel *kernel)
+{
+    return kernel->has_record && !(kernel->event.flags & EVENT_UNTIMED);
+}
+
+static int compare_starts(const void *a, const void *b)
+{
+    const struct ledger_kernel *left = a, *right = b;
+    if (left->event.start_ns != right->event.start_ns)
+        return left->event.start_ns < right->event.start_ns ? -1 : 1;
+    return (left->place > right->place) - (left->place < right->place);
+}
+
+static int compare_places(const void *a, const void *b)
+{
+    const struct ledger_kernel *left = a, *right = b;
+    return (left->place > right->place) - (left->place < right->place);
+}
+
+static bool launched_as_many_blocks(const struct ledger_kernel *kernel, double blocks)
+{
+    const uint32_t *grid = kernel->event.kernel.grid;
+    return (double)grid[0] * grid[1] * grid[2] == blocks;
+}
+
+/*
+ * Without records, the order in which a graph's branches ran is unknown. Each range goes to the
+ * earliest node left that has its number of blocks; if any finds none, the launch's order stands.
+ */
+static void order_by_blocks(struct ledger_entry *entry)
+{
+    struct ledger_kernel *kernels = entry->kernels;
+    size_t count = entry->kernel_count;
+    if (entry->plan->blocks_index == entry->plan->metrics.count)
+        return;
+    for (size_t row = 0; row < count; row++) {
+        double blocks = row_of(entry, row)[entry->plan->blocks_index];
+        size_t found = row;
+        while (found < count && !launched_as_many_blocks(&kernels[found], blocks))
+            found++;
+        if (found == count) {
+            qsort(kernels, count, sizeof *kernels, compare_places);
+            return;
+        }
+        struct ledger_kernel kernel = kernels[found];
+        memmove(&kernels[row + 1], &kernels[row], (found - row) * sizeof *kernels);
+        kernels[row] = kernel;
+    }
+}
+
+/* 0 if unknown. */
+static int64_t duration_ns_of(const struct ledger_entry *entry, size_t row)
+{
+    const struct plan *plan = entry->plan;
+    if (!entry->measured || plan->duration_index == plan->metrics.count)
+        return 0;
+    double duration_ns = row_of(entry, row)[plan->duration_index];
+    return duration_ns >= 1 && duration_ns < (double)entry->end_ns ? (int64_t)(duration_ns + 0.5)
+                                                                   : 0;
+}
+
+/* Puts the kernels in the order of their rows, and gives each its own duration. */
+static void place_kernels(struct ledger_entry *entry)
+{
+    bool all_timed = true;
+    int64_t total_ns = 0;
+    for (size_t i = 0; i < entry->kernel_count; i++) {
+        all_timed &= has_times(&entry->kernels[i]);
+        total_ns += duration_ns_of(entry, i);
+    }
+    if (all_timed)
+        qsort(entry->kernels, entry->kernel_count, sizeof *entry->kernels, compare_starts);
+    else if (entry->measured)
+        order_by_blocks(entry);
+
+    int64_t free_ns = all_timed ? INT64_MIN : entry->end_ns - total_ns;
+    for (size_t i = 0; i < entry->kernel_count; i++) {
+        struct event *event = &entry->kernels[i].event;
+        int64_t duration_ns = duration_ns_of(entry, i);
+        event->start_ns = all_timed ? MAX(event->start_ns, free_ns) : free_ns;
+        event->end_ns = free_ns = event->start_ns + duration_ns;
+        /* A record's own duration may be the whole replay's, so it is no stand-in. */
+        event->flags =
+            (event->flags & ~(uint32_t)EVENT_UNTIMED) | (duration_ns ? 0 : EVENT_UNTIMED);
+    }
+}
+
+static void record_entry(struct ledger_entry *entry)
+{
+    if (!entry->kernels)
+        return;
+    place_kernels(entry);
+    for (size_t i = 0; i < entry->kernel_count; i++) {
+        const struct ledger_kernel *kernel = &entry->kernels[i];
+        if (kernel->recorded)
+            capture_event(&kernel->event);
+        if (!kernel->selected || !entry->measured)
+            continue;
+        struct event values = kernel->event;
+        values.kind = EVENT_COUNTERS;
+        values.counters = (struct event_values){.graph_node = kernel->event.kernel.graph.node};
+        plan_record(entry->plan, row_of(entry, i), &values);
+    }
+    release_kernels(entry);
+}
+
+static void record_if_complete(struct ledger_entry *entry)
+{
+    if (entry->closed && entry->record_count == entry->kernel_count)
+        record_entry(entry);
+}
+
+void ledger_close(struct ledger_entry *entry, bool measured, int64_t end_ns)
+{
+    pthread_mutex_lock(&ledger.lock);
+    entry->closed = true;
+    entry->measured = measured;
+    entry->end_ns = end_ns;
+    entry->next_waiting = ledger.waiting;
+    ledger.waiting = entry;
+    record_if_complete(entry);
+    pthread_mutex_unlock(&ledger.lock);
+}
+
+/* The kernel that a record is of: by its node, else by name and grid, else by name. Or NULL. */
+static struct ledger_kernel *match_record(struct ledger_entry *entry, const struct event *record)
+{
+    uint64_t node = record->kernel.graph.node;
+    struct ledger_kernel *best = NULL;
+    bool best_has_grid = false;
+    for (size_t i = 0; i < entry->kernel_count; i++) {
+        struct ledger_kernel *kernel = &entry->kernels[i];
+        const struct event_kernel *shape = &kernel->event.kernel;
+        if (node && shape->graph.node == node)
+            return kernel;
+        if (best_has_grid || kernel->has_record || !record->name ||
+            strcmp(kernel->event.name, record->name) != 0)
+            continue;
+        best_has_grid = memcmp(shape->grid, record->kernel.grid, sizeof shape->grid) == 0;
+        if (!best || best_has_grid)
+            best = kernel;
+    }
+    return best;
+}
+
+static void absorb_record(struct ledger_entry *entry, const struct event *record)
+{
+    struct ledger_kernel *kernel = match_record(entry, record);
+    if (!kernel)
+        return;
+    /* Of the records of several passes, the earliest counts. */
+    bool timed = !(record->flags & EVENT_UNTIMED);
+    if (has_times(kernel) && (!timed || kernel->event.start_ns <= record->start_ns))
+        return;
+    entry->record_count += !kernel->has_record;
+    kernel->has_record = true;
+    kernel->event.flags &= ~(uint32_t)EVENT_UNTIMED;
+    kernel->event.flags |= record->flags & EVENT_UNTIMED;
+    kernel->event.context = record->context;
+    kernel->event.stream = record->stream;
+    kernel->event.start_ns = record->start_ns;
+    kernel->event.kernel = record->kernel;
+    record_if_complete(entry);
+}
+
+bool ledger_take_kernel(const struct event *kernel)
+{
+    struct ledger_entry *entry;
+    pthread_mutex_lock(&ledger.lock);
+    HASH_FIND(hh, ledger.entries, &kernel->correlation, sizeof kernel->correlation, entry);
+    if (entry && entry->kernels)
+        absorb_record(entry, kernel);
+    pthread_mutex_unlock(&ledger.lock);
+    return entry != NULL;
+}
+
+void ledger_flush(bool all)
+{
+    pthread_mutex_lock(&ledger.lock);
+    for (struct ledger_entry **link = &ledger.waiting; *link;) {
+        struct ledger_entry *entry = *link;
+        entry->flushes = all ? FLUSHES_TO_WAIT : entry->flushes + 1;
+        if (entry->flushes < FLUSHES_TO_WAIT) {
+            link = &entry->next_waiting;
+            continue;
+        }
+        record_entry(entry);
+        *link = entry->next_waiting;
+    }
+    while (HASH_COUNT(ledger.entries) > REMEMBERED_LIMIT &&
+           ledger.entries->flushes >= FLUSHES_TO_WAIT) {
+        struct ledger_entry *oldest = ledger.entries;
+        HASH_DEL(ledger.entries, oldest);
+        entry_free(oldest);
+    }
+    pthread_mutex_unlock(&ledger.lock);
+}

@@ -1,0 +1,166 @@
+#include "collectors/counters/plan.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "collectors/capture.h"
+#include "collectors/counters/catalog.h"
+#include "collectors/cuda/metric_access.h"
+
+/* Returns how many items the chip has. */
+static size_t add_items(struct metric_list *list, struct metric_host *host,
+                        const struct text_list *items, bool warn)
+{
+    size_t added = 0;
+    for (size_t i = 0; i < items->count; i++) {
+        struct error error;
+        if (metric_list_add(list, host, items->items[i], &error) == 0)
+            added++;
+        else if (warn)
+            capture_note(NOTE_WARNING, "left out of the counters: %s", error.text);
+    }
+    return added;
+}
+
+/*
+ * Resolves --counters and each --counter-group. Names are looked up before the list is scheduled,
+ * since a refused schedule spoils the host. `groups` has a list per group, then one for --counters.
+ */
+static int choose_per_kernel(struct plan *plan, struct metric_list *groups, struct error *error)
+{
+    const struct settings *settings = capture_settings();
+    size_t group_count = settings->counter_group_count;
+    if (metric_list_add(&plan->metrics, plan->host, METRIC_DURATION, error) < 0)
+        return -1;
+    size_t added = 0;
+    for (size_t i = 0; i <= group_count; i++) {
+        size_t group = (i + group_count) % (group_count + 1);
+        const struct text_list *items =
+            i ? &settings->counter_groups[group].metrics : &settings->counters;
+        added += add_items(&plan->metrics, plan->host, items, true);
+        add_items(&groups[group], plan->host, items, false);
+    }
+    if (!added)
+        return error_set(error, "%s has none of the metrics; `gpuprof counters` lists what it has",
+                         metric_host_chip(plan->host));
+    /* It tells which of a graph's nodes a range belongs to. The plan works without it. */
+    (void)metric_list_add(&plan->metrics, plan->host, METRIC_BLOCKS, NULL);
+    return 0;
+}
+
+static bool is_asked_for(const char *name, const struct metric_list *groups, size_t list_count)
+{
+    for (size_t i = 0; i < list_count; i++) {
+        if (metric_list_find(&groups[i], name) < groups[i].count)
+            return true;
+    }
+    return false;
+}
+
+static void describe_metrics(struct plan *plan, enum metric_mode mode,
+                             const struct metric_list *groups)
+{
+    const struct settings *settings = capture_settings();
+    size_t group_count = settings->counter_group_count;
+    for (size_t i = 0; i < plan->metrics.count; i++) {
+        const struct metric *metric = &plan->metrics.items[i];
+        bool hidden =
+            i == plan->blocks_index && !is_asked_for(metric->name, groups, group_count + 1);
+        plan->ids[i] = hidden ? CATALOG_NO_ID : catalog_add_metric(metric, mode);
+        for (size_t group = 0; group < group_count && plan->ids[i] != CATALOG_NO_ID; group++) {
+            if (is_asked_for(metric->name, &groups[group], 1))
+                catalog_add_to_group(&settings->counter_groups[group], plan->ids[i]);
+        }
+    }
+    catalog_record_groups();
+}
+
+static void warn_of_gaps(const struct plan *plan, enum metric_mode mode)
+{
+    const char *chip = metric_host_chip(plan->host);
+    const struct metric_list *metrics = &plan->metrics;
+    if (metrics->lacking.size)
+        capture_note(NOTE_WARNING, "%s lacks %.600s; the other counters are measured", chip,
+                     buffer_text(&metrics->lacking));
+    if (metrics->left_out.size)
+        capture_note(NOTE_WARNING, "%s cannot measure %.600s with the other counters%s", chip,
+                     buffer_text(&metrics->left_out),
+                     mode == METRIC_SAMPLED ? ""
+                                            : "; ask for them in a run of their own, or for PCIe "
+                                              "and NVLink use --sample-counters");
+}
+
+static int fill_plan(struct plan *plan, enum metric_mode mode, struct metric_list *groups,
+                     struct error *error)
+{
+    bool sampled = mode == METRIC_SAMPLED;
+    int chosen = sampled
+                     ? metric_list_add_set(&plan->metrics, plan->host, &metric_set_sampled, error)
+                     : choose_per_kernel(plan, groups, error);
+    if (chosen < 0 || metric_list_schedule(&plan->metrics, plan->host, sampled ? 1 : SIZE_MAX,
+                                           &plan->schedule, error) < 0)
+        return -1;
+    plan->ids = calloc(plan->metrics.count, sizeof *plan->ids);
+    if (!plan->ids)
+        return error_no_memory(error);
+    plan->duration_index = metric_list_find(&plan->metrics, METRIC_DURATION);
+    plan->blocks_index = metric_list_find(&plan->metrics, METRIC_BLOCKS);
+    warn_of_gaps(plan, mode);
+    describe_metrics(plan, mode, groups);
+    return 0;
+}
+
+static void plan_free(struct plan *plan)
+{
+    if (!plan)
+        return;
+    metric_host_close(plan->host);
+    metric_list_free(&plan->metrics);
+    buffer_free(&plan->schedule.image);
+    free(plan->ids);
+    free(plan);
+}
+
+struct plan *plan_new(CUcontext context, int ordinal, enum metric_mode mode, bool *busy,
+                      struct error *error)
+{
+    size_t list_count = capture_settings()->counter_group_count + 1;
+    struct metric_list *groups = calloc(list_count, sizeof *groups);
+    struct plan *plan = calloc(1, sizeof *plan);
+    *busy = false;
+    if (plan && groups)
+        plan->host = metric_access_open(context, ordinal, mode, busy, error);
+    else
+        error_no_memory(error);
+
+    if (!plan || !plan->host || fill_plan(plan, mode, groups, error) < 0) {
+        plan_free(plan);
+        plan = NULL;
+    }
+    for (size_t i = 0; groups && i < list_count; i++)
+        metric_list_free(&groups[i]);
+    free(groups);
+    return plan;
+}
+
+CUptiResult plan_evaluate(const struct plan *plan, const struct buffer *data, size_t index,
+                          double *values)
+{
+    return metric_host_evaluate(plan->host, data, index, plan->metrics.names, plan->metrics.count,
+                                values);
+}
+
+void plan_record(const struct plan *plan, const double *values, const struct event *event)
+{
+    struct metric_value kept[METRIC_LIST_LIMIT];
+    size_t count = 0;
+    for (size_t i = 0; i < plan->metrics.count; i++) {
+        if (plan->ids[i] != CATALOG_NO_ID && isfinite(values[i]))
+            kept[count++] = (struct metric_value){plan->ids[i], values[i]};
+    }
+    struct event filled = *event;
+    filled.counters.values = kept;
+    filled.counters.count = count;
+    if (count)
+        capture_event(&filled);
+}

@@ -1,0 +1,202 @@
+#include "collectors/counters/replay.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/demangle.h"
+#include "collectors/capture.h"
+#include "collectors/counters/ledger.h"
+#include "collectors/counters/range.h"
+#include "collectors/counters/sampling.h"
+#include "collectors/cuda/driver.h"
+#include "collectors/cuda/metric_access.h"
+#include "filters/collectives.h"
+
+/* Another process of the same run holds the counters for one launch; DCGM holds them for good. */
+#define BUSY_WAIT_NS (2 * NS_PER_S)
+#define BUSY_POLL_NS (2 * NS_PER_MS)
+
+struct replay_gpu {
+    struct plan *plan;
+    bool has_worked;
+    atomic_bool failed;
+};
+
+static struct {
+    pthread_mutex_t lock; /* held from begin to end; guards all but the atomics */
+    struct replay_gpu gpus[COUNTERS_GPU_LIMIT];
+    atomic_bool told_of_collectives;
+
+    uint32_t ordinal;
+    struct range_session session;
+    struct ledger_entry *entry;
+    size_t kernel_count;
+} replay = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static void tell_of_collective(const char *name, bool in_graph)
+{
+    if (atomic_exchange(&replay.told_of_collectives, true))
+        return;
+    char *readable = demangle(name);
+    capture_note(NOTE_INFO,
+                 "no counters for %s%.120s and the like: kernels that wait on other GPUs hang "
+                 "under replay. Pass them over with --kernel-exclude, or insist with "
+                 "--replay-collectives",
+                 in_graph ? "graphs that hold " : "", readable ? readable : name);
+    free(readable);
+}
+
+bool replay_is_possible(const struct counters_launch *launch, uint32_t ordinal)
+{
+    if (atomic_load(&replay.gpus[ordinal].failed))
+        return false;
+    const struct settings *settings = capture_settings();
+    bool known = !launch->incomplete;
+    for (size_t i = 0; known && i < launch->kernel_count; i++) {
+        const char *name = launch->kernels[i].name;
+        known = name != NULL;
+        if (known && !settings->replay_collectives &&
+            collectives_match(name, &settings->collectives)) {
+            tell_of_collective(name, launch->is_graph);
+            return false;
+        }
+    }
+    if (!known)
+        capture_note(NOTE_WARNING, "%s",
+                     launch->is_graph
+                         ? "no counters for a graph whose kernels are not all known beforehand, "
+                           "since one might hang under replay: launch them without the graph"
+                         : "no counters for a launch whose kernel has no name, since it might hang "
+                           "under replay");
+    return known && launch->kernel_count;
+}
+
+static bool selection_is_bounded(const struct selection *selection)
+{
+    for (size_t i = 0; i < selection->range_count; i++) {
+        if (selection->ranges[i].count == ACTIVITY_COUNT_ALL)
+            return false;
+    }
+    return selection->range_count > 0;
+}
+
+static void warn_of_cost(const struct plan *plan)
+{
+    size_t passes = plan->schedule.passes;
+    if (!selection_is_bounded(&capture_settings()->selection))
+        capture_note(NOTE_WARNING,
+                     "--counters has no --count, so every selected launch stops the GPU and is "
+                     "measured in %zu pass%s, which slows the program greatly: add --count N",
+                     passes, passes == 1 ? "" : "es");
+}
+
+/* One attempt. `busy` tells whether another may succeed. */
+static int try_session(struct replay_gpu *gpu, const struct counters_launch *launch, bool *busy,
+                       struct error *error)
+{
+    int ordinal = (int)replay.ordinal;
+    if (!gpu->plan) {
+        gpu->plan = plan_new(launch->context, ordinal, METRIC_PER_KERNEL, busy, error);
+        if (!gpu->plan)
+            return -1;
+    }
+    CUptiResult result =
+        range_begin(&replay.session, gpu->plan, launch->context, launch->kernel_count);
+    *busy = result == CUPTI_ERROR_HARDWARE_BUSY;
+    return result == CUPTI_SUCCESS ? 0 : metric_access_explain(result, ordinal, error);
+}
+
+static void give_up(struct replay_gpu *gpu, const struct error *error)
+{
+    atomic_store(&gpu->failed, true);
+    capture_note(NOTE_WARNING, "--counters is off%s, the timeline is kept: %s",
+                 gpu->has_worked ? " from here on" : "", error->text);
+}
+
+static bool open_session(struct replay_gpu *gpu, const struct counters_launch *launch)
+{
+    struct error error;
+    bool busy;
+    for (int64_t waited_ns = 0; try_session(gpu, launch, &busy, &error) < 0;
+         waited_ns += BUSY_POLL_NS) {
+        if (!busy || waited_ns >= BUSY_WAIT_NS) {
+            give_up(gpu, &error);
+            return false;
+        }
+        clock_sleep_ns(BUSY_POLL_NS);
+    }
+    if (!gpu->has_worked)
+        warn_of_cost(gpu->plan);
+    gpu->has_worked = true;
+    return true;
+}
+
+static bool synchronize(void)
+{
+    __typeof__(cuCtxSynchronize) *wait = DRIVER_FUNCTION(cuCtxSynchronize);
+    return wait && wait() == CUDA_SUCCESS;
+}
+
+static void release(void)
+{
+    sampling_set_paused(replay.ordinal, false);
+    pthread_mutex_unlock(&replay.lock);
+}
+
+bool replay_begin(const struct counters_launch *launch, uint32_t ordinal, uint32_t device)
+{
+    /*
+     * CUPTI would wait for earlier work too, but under our lock. That work may be a collective
+     * whose peer is launched by a thread that needs the lock first.
+     */
+    if (!synchronize()) {
+        capture_note(NOTE_WARNING, "no counters for a launch after a CUDA error in its context");
+        return false;
+    }
+    struct replay_gpu *gpu = &replay.gpus[ordinal];
+    pthread_mutex_lock(&replay.lock);
+    replay.ordinal = ordinal;
+    replay.kernel_count = launch->kernel_count;
+    sampling_set_paused(ordinal, true);
+    if (!atomic_load(&gpu->failed) && open_session(gpu, launch)) {
+        replay.entry = ledger_open(launch, device, gpu->plan);
+        if (replay.entry)
+            return true;
+        size_t measured_count;
+        (void)range_end(&replay.session, 0, NULL, &measured_count);
+        capture_note(NOTE_WARNING, "no counters for a launch: out of memory");
+    }
+    release();
+    return false;
+}
+
+void replay_end(bool launched)
+{
+    /* The kernels are placed before this moment, so it should not include the decoding. */
+    bool finished = launched && synchronize();
+    int64_t end_ns = clock_boot_ns();
+    size_t measured_count;
+    CUptiResult result = range_end(&replay.session, replay.kernel_count,
+                                   ledger_values(replay.entry), &measured_count);
+    bool measured = result == CUPTI_SUCCESS && measured_count == replay.kernel_count;
+    if (launched)
+        ledger_close(replay.entry, measured && finished, end_ns);
+    else
+        ledger_cancel(replay.entry);
+
+    if (launched && !finished) {
+        capture_note(NOTE_WARNING, "no counters for a launch that ended in a CUDA error");
+    } else if (launched && result != CUPTI_SUCCESS) {
+        struct error error;
+        metric_access_explain(result, (int)replay.ordinal, &error);
+        give_up(&replay.gpus[replay.ordinal], &error);
+    } else if (launched && !measured) {
+        capture_note(NOTE_WARNING,
+                     "no counters for a launch: CUPTI measured %s kernels than the launch has, so "
+                     "values could land on the wrong one; launch its kernels one by one",
+                     measured_count < replay.kernel_count ? "fewer" : "more");
+    }
+    release();
+}

@@ -1,0 +1,328 @@
+#include "collectors/counters/sampling.h"
+
+#include <cupti_pmsampling.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "collectors/capture.h"
+#include "collectors/counters/plan.h"
+#include "collectors/cuda/metric_access.h"
+#include "collectors/cuda/metric_call.h"
+
+enum {
+    SAMPLES_PER_DECODE = 1024,
+    /* Samples may come faster than they are decoded, and a flush must end. */
+    DECODES_PER_DRAIN = 256,
+    HARDWARE_BUFFER_BYTES = 64 << 20,
+    CALLBACK_WAIT_S = 2
+};
+
+struct sampler {
+    pthread_mutex_t lock; /* guards all but the atomics */
+    atomic_uint contexts, device;
+    int ordinal;
+    bool paused, failed;
+    struct plan *plan;
+
+    CUpti_PmSampling_Object *object; /* NULL between sessions */
+    struct buffer data;
+    int64_t started_ns;
+    int64_t shift_ns;    /* added to converted times */
+    int64_t last_end_ns; /* 0 before a session's first sample */
+};
+
+static struct {
+    const struct counters_host *host; /* NULL if sampling is off */
+    int64_t period_ns;
+    atomic_bool recording, finished;
+    struct sampler samplers[COUNTERS_GPU_LIMIT];
+} sampling;
+
+static CUptiResult configure(struct sampler *sampler)
+{
+    /* These chips count the interval in cycles of the system clock, which is roughly 1 GHz. */
+    const char *chip = metric_host_chip(sampler->plan->host);
+    bool in_cycles = text_starts_with(chip, "TU") || strcmp(chip, "GA100") == 0;
+    const struct buffer *image = &sampler->plan->schedule.image;
+    METRIC_PARAMS(CUpti_PmSampling_SetConfig_Params, config, .pPmSamplingObject = sampler->object,
+                  .configSize = image->size, .pConfig = (const uint8_t *)image->data,
+                  .hardwareBufferSize = HARDWARE_BUFFER_BYTES,
+                  .samplingInterval = (uint64_t)sampling.period_ns,
+                  .triggerMode = in_cycles ? CUPTI_PM_SAMPLING_TRIGGER_MODE_GPU_SYSCLK_INTERVAL
+                                           : CUPTI_PM_SAMPLING_TRIGGER_MODE_GPU_TIME_INTERVAL);
+    const struct cupti_library *library = cupti_library_load(NULL, NULL);
+    if (library && library->api_version < CUPTI_API_12_8)
+        config.structSize =
+            CUPTI_PROFILER_STRUCT_SIZE(CUpti_PmSampling_SetConfig_Params, triggerMode);
+    return METRIC_CALL(cuptiPmSamplingSetConfig, &config);
+}
+
+static CUptiResult clear_data(struct sampler *sampler)
+{
+    METRIC_PARAMS(CUpti_PmSampling_CounterDataImage_Initialize_Params, initialize,
+                  .pPmSamplingObject = sampler->object, .counterDataSize = sampler->data.size,
+                  .pCounterData = (uint8_t *)sampler->data.data);
+    return METRIC_CALL(cuptiPmSamplingCounterDataImageInitialize, &initialize);
+}
+
+static CUptiResult prepare_data(struct sampler *sampler)
+{
+    const struct metric_list *metrics = &sampler->plan->metrics;
+    METRIC_PARAMS(CUpti_PmSampling_GetCounterDataSize_Params, size,
+                  .pPmSamplingObject = sampler->object, .pMetricNames = metrics->names,
+                  .numMetrics = metrics->count, .maxSamples = SAMPLES_PER_DECODE);
+    CUptiResult result = METRIC_CALL(cuptiPmSamplingGetCounterDataSize, &size);
+    if (result != CUPTI_SUCCESS)
+        return result;
+    buffer_clear(&sampler->data);
+    void *data = buffer_extend(&sampler->data, size.counterDataSize);
+    if (!data)
+        return CUPTI_ERROR_OUT_OF_MEMORY;
+    memset(data, 0, size.counterDataSize);
+    return clear_data(sampler);
+}
+
+static void disable(struct sampler *sampler)
+{
+    METRIC_PARAMS(CUpti_PmSampling_Disable_Params, params, .pPmSamplingObject = sampler->object);
+    (void)METRIC_CALL(cuptiPmSamplingDisable, &params);
+    sampler->object = NULL;
+}
+
+static CUptiResult open_session(struct sampler *sampler)
+{
+    METRIC_PARAMS(CUpti_PmSampling_Enable_Params, enable, .deviceIndex = (size_t)sampler->ordinal);
+    CUptiResult result = METRIC_CALL(cuptiPmSamplingEnable, &enable);
+    if (result != CUPTI_SUCCESS)
+        return result;
+    sampler->object = enable.pPmSamplingObject;
+    sampler->last_end_ns = 0;
+
+    METRIC_PARAMS(CUpti_PmSampling_Start_Params, start, .pPmSamplingObject = sampler->object);
+    result = configure(sampler);
+    if (result == CUPTI_SUCCESS)
+        result = prepare_data(sampler);
+    sampler->started_ns = clock_boot_ns();
+    if (result == CUPTI_SUCCESS)
+        result = METRIC_CALL(cuptiPmSamplingStart, &start);
+    if (result != CUPTI_SUCCESS)
+        disable(sampler);
+    return result;
+}
+
+/* Times should be on CUPTI's clock. If the first is far off, they count from the session's start.
+ */
+static void align_clock(struct sampler *sampler, int64_t first_end_ns)
+{
+    bool plausible = first_end_ns > sampler->started_ns - 100 * NS_PER_MS &&
+                     first_end_ns < clock_boot_ns() + 100 * NS_PER_MS;
+    sampler->shift_ns = plausible ? 0 : sampler->started_ns + sampling.period_ns - first_end_ns;
+    sampler->last_end_ns = first_end_ns + sampler->shift_ns;
+}
+
+static CUptiResult record_sample(struct sampler *sampler, size_t index)
+{
+    METRIC_PARAMS(CUpti_PmSampling_CounterData_GetSampleInfo_Params, info,
+                  .pPmSamplingObject = sampler->object,
+                  .pCounterDataImage = (const uint8_t *)sampler->data.data,
+                  .counterDataImageSize = sampler->data.size, .sampleIndex = index);
+    CUptiResult result = METRIC_CALL(cuptiPmSamplingCounterDataGetSampleInfo, &info);
+    if (result != CUPTI_SUCCESS || !info.endTimestamp)
+        return result;
+    int64_t end_ns = sampling.host->trace_time_ns(info.endTimestamp);
+    if (!sampler->last_end_ns) {
+        /* A session's first sample holds whatever the counters had gathered before it. */
+        align_clock(sampler, end_ns);
+        return CUPTI_SUCCESS;
+    }
+
+    struct event event = {
+        .kind = EVENT_SAMPLE,
+        .device = atomic_load(&sampler->device),
+        .start_ns = sampling.host->trace_time_ns(info.startTimestamp) + sampler->shift_ns,
+        .end_ns = end_ns + sampler->shift_ns,
+    };
+    if (event.start_ns < sampler->last_end_ns)
+        event.start_ns = sampler->last_end_ns;
+    if (event.end_ns <= event.start_ns)
+        return CUPTI_SUCCESS;
+    sampler->last_end_ns = event.end_ns;
+
+    double values[METRIC_LIST_LIMIT];
+    result = plan_evaluate(sampler->plan, &sampler->data, index, values);
+    if (result == CUPTI_SUCCESS)
+        plan_record(sampler->plan, values, &event);
+    return result;
+}
+
+static CUptiResult record_samples(struct sampler *sampler, size_t *count)
+{
+    METRIC_PARAMS(CUpti_PmSampling_GetCounterDataInfo_Params, info,
+                  .pCounterDataImage = (const uint8_t *)sampler->data.data,
+                  .counterDataImageSize = sampler->data.size);
+    CUptiResult result = METRIC_CALL(cuptiPmSamplingGetCounterDataInfo, &info);
+    *count = info.numCompletedSamples;
+    for (size_t i = 0; i < *count && result == CUPTI_SUCCESS; i++)
+        result = record_sample(sampler, i);
+    return result == CUPTI_SUCCESS ? clear_data(sampler) : result;
+}
+
+static CUptiResult drain(struct sampler *sampler, bool *overflowed)
+{
+    for (int round = 0; round < DECODES_PER_DRAIN; round++) {
+        METRIC_PARAMS(CUpti_PmSampling_DecodeData_Params, decode,
+                      .pPmSamplingObject = sampler->object,
+                      .pCounterDataImage = (uint8_t *)sampler->data.data,
+                      .counterDataImageSize = sampler->data.size);
+        CUptiResult result = METRIC_CALL(cuptiPmSamplingDecodeData, &decode);
+        if (result == CUPTI_ERROR_OUT_OF_MEMORY || decode.overflow) {
+            *overflowed = true;
+            capture_note(NOTE_WARNING,
+                         "some counter samples were lost, as they came faster than "
+                         "they could be read: give --sample-counters a longer period");
+        }
+        if (result == CUPTI_ERROR_OUT_OF_MEMORY)
+            return CUPTI_SUCCESS;
+        size_t count = 0;
+        if (result == CUPTI_SUCCESS)
+            result = record_samples(sampler, &count);
+        if (result != CUPTI_SUCCESS || !count ||
+            decode.decodeStopReason == CUPTI_PM_SAMPLING_DECODE_STOP_REASON_END_OF_RECORDS)
+            return result;
+    }
+    return CUPTI_SUCCESS;
+}
+
+static CUptiResult close_session(struct sampler *sampler)
+{
+    METRIC_PARAMS(CUpti_PmSampling_Stop_Params, stop, .pPmSamplingObject = sampler->object);
+    CUptiResult result = METRIC_CALL(cuptiPmSamplingStop, &stop);
+    bool overflowed = false;
+    if (result == CUPTI_SUCCESS && !sampler->failed)
+        result = drain(sampler, &overflowed);
+    disable(sampler);
+    return result;
+}
+
+static void give_up(struct sampler *sampler, const struct error *error)
+{
+    sampler->failed = true;
+    if (sampler->object)
+        (void)close_session(sampler);
+    /* At exit the driver may be gone before we are. */
+    if (!atomic_load(&sampling.finished))
+        capture_note(NOTE_WARNING, "--sample-counters is off, the timeline is kept: %s",
+                     error->text);
+}
+
+static bool is_wanted(const struct sampler *sampler)
+{
+    return atomic_load(&sampler->contexts) && !sampler->paused && !sampler->failed &&
+           atomic_load(&sampling.recording) && !atomic_load(&sampling.finished);
+}
+
+/* Reads what there is, and opens or closes the session as the state demands. Under the lock. */
+static void update(struct sampler *sampler)
+{
+    struct error error;
+    bool wanted = is_wanted(sampler);
+    bool busy, overflowed = false;
+    if (wanted && !sampler->plan) {
+        sampler->plan = plan_new(NULL, sampler->ordinal, METRIC_SAMPLED, &busy, &error);
+        if (!sampler->plan) {
+            give_up(sampler, &error);
+            return;
+        }
+    }
+
+    CUptiResult result = CUPTI_SUCCESS;
+    if (sampler->object && wanted)
+        result = drain(sampler, &overflowed);
+    /* After an overflow the hardware takes no more samples until it is started afresh. */
+    if (sampler->object && (!wanted || overflowed))
+        result = close_session(sampler);
+    if (!sampler->object && wanted && result == CUPTI_SUCCESS)
+        result = open_session(sampler);
+    if (result != CUPTI_SUCCESS) {
+        metric_access_explain(result, sampler->ordinal, &error);
+        give_up(sampler, &error);
+    }
+}
+
+/*
+ * In a resource callback the driver holds locks that a flush may be waiting for, inside CUPTI and
+ * with our lock. So the wait is bounded, and the next flush makes up for a missed update.
+ */
+static void update_from_callback(struct sampler *sampler)
+{
+    struct timespec deadline;
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_sec += CALLBACK_WAIT_S;
+    if (pthread_mutex_timedlock(&sampler->lock, &deadline) != 0)
+        return;
+    update(sampler);
+    pthread_mutex_unlock(&sampler->lock);
+}
+
+static void update_all(void)
+{
+    for (size_t i = 0; sampling.host && i < COUNTERS_GPU_LIMIT; i++) {
+        pthread_mutex_lock(&sampling.samplers[i].lock);
+        update(&sampling.samplers[i]);
+        pthread_mutex_unlock(&sampling.samplers[i].lock);
+    }
+}
+
+void sampling_start(const struct counters_host *host, int64_t period_ns)
+{
+    for (int i = 0; i < COUNTERS_GPU_LIMIT; i++) {
+        pthread_mutex_init(&sampling.samplers[i].lock, NULL);
+        sampling.samplers[i].ordinal = i;
+    }
+    sampling.period_ns = period_ns;
+    sampling.host = host;
+}
+
+void sampling_add_context(uint32_t ordinal, uint32_t device)
+{
+    struct sampler *sampler = &sampling.samplers[ordinal];
+    atomic_store(&sampler->device, device);
+    if (sampling.host && atomic_fetch_add(&sampler->contexts, 1) == 0)
+        update_from_callback(sampler);
+}
+
+void sampling_remove_context(uint32_t ordinal)
+{
+    struct sampler *sampler = &sampling.samplers[ordinal];
+    if (sampling.host && atomic_fetch_sub(&sampler->contexts, 1) == 1)
+        update_from_callback(sampler);
+}
+
+void sampling_set_recording(bool recording)
+{
+    atomic_store(&sampling.recording, recording);
+    update_all();
+}
+
+void sampling_set_paused(uint32_t ordinal, bool paused)
+{
+    struct sampler *sampler = &sampling.samplers[ordinal];
+    if (!sampling.host)
+        return;
+    pthread_mutex_lock(&sampler->lock);
+    sampler->paused = paused;
+    update(sampler);
+    pthread_mutex_unlock(&sampler->lock);
+}
+
+void sampling_flush(bool last)
+{
+    if (last)
+        atomic_store(&sampling.finished, true);
+    update_all();
+}

@@ -1,0 +1,25 @@
+/*
+ * Device-wide counters over time, through CUPTI's PM sampling. A GPU is sampled while the process
+ * has a context on it, a window is open and no kernel is replayed on it. Any thread may call.
+ */
+#pragma once
+
+#include "collectors/counters/counters.h"
+
+/* GPUs with a higher ordinal get no counters of either kind. */
+enum {
+    COUNTERS_GPU_LIMIT = 64
+};
+
+/* Without this call the others do nothing. */
+void sampling_start(const struct counters_host *host, int64_t period_ns);
+
+void sampling_add_context(uint32_t ordinal, uint32_t device);
+void sampling_remove_context(uint32_t ordinal);
+void sampling_set_recording(bool recording);
+
+/* The range profiler needs the same hardware. Once a pause returns, the GPU's session is closed. */
+void sampling_set_paused(uint32_t ordinal, bool paused);
+
+/* Records the samples so far; with `last`, ends all sampling. */
+void sampling_flush(bool last);

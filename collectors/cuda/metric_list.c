@@ -1,0 +1,331 @@
+#include "collectors/cuda/metric_list.h"
+
+#include <fnmatch.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/macros.h"
+#include "base/text.h"
+#include "collectors/cuda/cupti_library.h"
+
+enum {
+    NEAR_NAME_COUNT = 3,
+    /* Each trial builds a host object, which takes about a tenth of a second. */
+    SCHEDULE_TRIAL_LIMIT = 48,
+    /* A name this close to a known one is taken for a slip of the hand. */
+    SLIP_EDITS = 2
+};
+
+size_t metric_list_find(const struct metric_list *list, const char *name)
+{
+    size_t index = 0;
+    while (index < list->count && strcmp(list->items[index].name, name) != 0)
+        index++;
+    return index;
+}
+
+static void note_name(struct buffer *names, const char *name)
+{
+    buffer_printf(names, "%s%s", names->size ? ", " : "", name);
+}
+
+/* Returns 1 if the chip has the metric, 0 if not, or -1. Only the first `known` may be the same. */
+static int add_name(struct metric_list *list, struct metric_host *host, const char *name,
+                    size_t known, struct error *error)
+{
+    struct metric metric;
+    if (!metric_host_describe(host, name, &metric))
+        return 0;
+    for (size_t i = 0; i < known; i++) {
+        if (strcmp(list->items[i].name, metric.name) == 0)
+            return 1;
+    }
+    size_t limit = list->limit ? list->limit : METRIC_LIST_LIMIT;
+    if (list->count == limit)
+        return error_set(error, "that makes more than %zu metrics; ask for fewer", limit);
+    if (!ARRAY_RESERVE(list->items, list->capacity, list->count + 1))
+        return error_no_memory(error);
+    list->items[list->count++] = metric;
+    return 1;
+}
+
+int metric_list_add_set(struct metric_list *list, struct metric_host *host,
+                        const struct metric_set *set, struct error *error)
+{
+    for (const struct metric_set_member *member = set->members; member->name; member++) {
+        int found = add_name(list, host, member->name, list->count, error);
+        if (!found && member->other_name)
+            found = add_name(list, host, member->other_name, list->count, error);
+        if (found < 0)
+            return -1;
+        if (!found && !strstr(buffer_text(&list->lacking), member->name))
+            note_name(&list->lacking, member->name);
+    }
+    return 0;
+}
+
+static bool is_glob(const char *item)
+{
+    return strpbrk(item, "*?[") != NULL;
+}
+
+static bool matches(const char *glob, const char *name)
+{
+    return fnmatch(glob, name, FNM_NOESCAPE) == 0;
+}
+
+/* A dotted base (TPC.TriageCompute.sm__...) repeats a plain one, so it is not offered unasked. */
+static bool is_offered(const char *base, const char *typed)
+{
+    return !strchr(base, '.') || strstr(typed, "Triage");
+}
+
+/* Returns 1 if the glob matched, 0 if not, or -1. */
+static int add_matches(struct metric_list *list, struct metric_host *host, const char *glob,
+                       bool every_suffix, struct error *error)
+{
+    size_t known = list->count;
+    int matched = 0;
+    const char *base;
+    for (size_t index = 0; (base = metric_host_base(host, index)); index++) {
+        if (!is_offered(base, glob))
+            continue;
+        const char *usual = metric_host_usual_suffix(host, index);
+        const char *const *suffixes = &usual;
+        size_t count = every_suffix ? metric_host_suffixes(host, index, &suffixes) : 1;
+        for (size_t i = 0; i < count; i++) {
+            char name[METRIC_NAME_SIZE];
+            snprintf(name, sizeof name, "%s%s", base, suffixes[i]);
+            if (!(every_suffix ? matches(glob, name) : matches(glob, base)))
+                continue;
+            int found = add_name(list, host, name, known, error);
+            if (found < 0)
+                return -1;
+            matched |= found;
+            if (every_suffix) /* describing a metric may have moved CUPTI's list */
+                count = metric_host_suffixes(host, index, &suffixes);
+        }
+    }
+    return matched;
+}
+
+struct near_names {
+    char names[NEAR_NAME_COUNT][METRIC_NAME_SIZE]; /* the nearest first */
+    size_t distances[NEAR_NAME_COUNT];
+    size_t count;
+};
+
+static void near_offer(struct near_names *near, const char *start, const char *end, size_t distance)
+{
+    size_t place = near->count;
+    while (place && near->distances[place - 1] > distance)
+        place--;
+    if (place == NEAR_NAME_COUNT)
+        return;
+    near->count = MIN(near->count + 1, (size_t)NEAR_NAME_COUNT);
+    for (size_t i = near->count - 1; i > place; i--) {
+        memcpy(near->names[i], near->names[i - 1], METRIC_NAME_SIZE);
+        near->distances[i] = near->distances[i - 1];
+    }
+    snprintf(near->names[place], METRIC_NAME_SIZE, "%s%s", start, end);
+    near->distances[place] = distance;
+}
+
+/* Offers a base with the suffix that is nearest to the typed one. */
+static void near_offer_base(struct near_names *near, struct metric_host *host, size_t index,
+                            const char *typed_suffix, size_t distance)
+{
+    const char *best = metric_host_usual_suffix(host, index);
+    size_t fewest = *typed_suffix ? text_distance(typed_suffix, best) : 0;
+    const char *const *suffixes;
+    size_t count = fewest ? metric_host_suffixes(host, index, &suffixes) : 0;
+    for (size_t i = 0; i < count; i++) {
+        size_t edits = text_distance(typed_suffix, suffixes[i]);
+        if (edits < fewest) {
+            fewest = edits;
+            best = suffixes[i];
+        }
+    }
+    near_offer(near, metric_host_base(host, index), best, distance + fewest);
+}
+
+static void near_find(struct near_names *near, struct metric_host *host, const char *typed)
+{
+    char stem[METRIC_NAME_SIZE];
+    size_t stem_size = strcspn(typed, ".");
+    text_copy(stem, MIN(stem_size + 1, sizeof stem), typed);
+    size_t most_edits = MAX(strlen(stem) / 4, (size_t)SLIP_EDITS);
+
+    const struct metric_set *set;
+    for (size_t i = 0; (set = metric_set_row(i)); i++) {
+        size_t distance = text_distance(typed, set->name);
+        if (distance <= most_edits)
+            near_offer(near, set->name, "", distance);
+    }
+    const char *base;
+    for (size_t i = 0; (base = metric_host_base(host, i)); i++) {
+        size_t distance = text_distance(stem, base);
+        if (distance <= most_edits && is_offered(base, ""))
+            near_offer_base(near, host, i, typed + stem_size, distance);
+    }
+}
+
+static int explain_unknown(const char *owner, const char *item, const struct near_names *near,
+                           struct error *error)
+{
+    if (text_starts_with(item, "launch__"))
+        return error_set(error,
+                         "'%.200s' is no hardware counter: each kernel in the trace already has "
+                         "its grid, block, registers and shared memory",
+                         item);
+    if (is_glob(item))
+        return error_set(error,
+                         "no metric of %s matches '%.200s'; `gpuprof counters '*'` lists all",
+                         owner, item);
+    struct buffer names = {0};
+    for (size_t i = 0; i < near->count; i++)
+        buffer_printf(&names, "%s%s", i ? " or " : "", near->names[i]);
+    if (near->count)
+        error_set(error, "%s has no set or metric '%.200s'; did you mean %s?", owner, item,
+                  buffer_text(&names));
+    else
+        error_set(error, "%s has no set or metric '%.200s'; `gpuprof counters` lists them", owner,
+                  item);
+    buffer_free(&names);
+    return -1;
+}
+
+/* Returns 1 if the chip has the item, 0 if not, or -1. */
+static int add_item(struct metric_list *list, struct metric_host *host, const char *item,
+                    struct error *error)
+{
+    const struct metric_set *set = metric_set_find(item);
+    if (set)
+        return metric_list_add_set(list, host, set, error) < 0 ? -1 : 1;
+    if (!is_glob(item))
+        return add_name(list, host, item, list->count, error);
+    int found = strchr(item, '.') ? 0 : add_matches(list, host, item, false, error);
+    return found ? found : add_matches(list, host, item, true, error);
+}
+
+int metric_list_add(struct metric_list *list, struct metric_host *host, const char *item,
+                    struct error *error)
+{
+    size_t count = list->count;
+    int found = add_item(list, host, item, error);
+    if (found > 0)
+        return 0;
+    list->count = count;
+    if (found < 0)
+        return error_prefix(error, "'%.200s'", item);
+    struct near_names near = {0};
+    if (!is_glob(item))
+        near_find(&near, host, item);
+    return explain_unknown(metric_host_chip(host), item, &near, error);
+}
+
+struct fitting {
+    struct metric_list *list;
+    struct metric_host *host;
+    struct metric_schedule *schedule;
+    size_t most_passes;
+    size_t kept; /* the list's first items, which are known to fit */
+    size_t trials;
+    CUptiResult result; /* of the last trial */
+};
+
+static bool fitting_try(struct fitting *fitting, size_t count)
+{
+    struct metric_list *list = fitting->list;
+    for (size_t i = 0; i < count; i++)
+        list->names[i] = list->items[i].name;
+    fitting->trials++;
+    fitting->result = metric_host_schedule(fitting->host, list->names, count, fitting->schedule);
+    if (fitting->result == CUPTI_SUCCESS && fitting->schedule->passes > fitting->most_passes)
+        fitting->result = CUPTI_ERROR_MAX_LIMIT_REACHED;
+    return fitting->result == CUPTI_SUCCESS;
+}
+
+/* Keeps what fits of the next `count` items. CUPTI does not say which metric it refuses. */
+static void fitting_bisect(struct fitting *fitting, size_t count)
+{
+    struct metric_list *list = fitting->list;
+    bool may_try = fitting->trials < SCHEDULE_TRIAL_LIMIT;
+    if (may_try && fitting_try(fitting, fitting->kept + count)) {
+        fitting->kept += count;
+    } else if (may_try && count > 1) {
+        fitting_bisect(fitting, count / 2);
+        fitting_bisect(fitting, count - count / 2);
+    } else {
+        struct metric *first = &list->items[fitting->kept];
+        for (size_t i = 0; i < count; i++)
+            note_name(&list->left_out, first[i].name);
+        list->count -= count;
+        memmove(first, first + count, (list->count - fitting->kept) * sizeof *first);
+    }
+}
+
+int metric_list_schedule(struct metric_list *list, struct metric_host *host, size_t most_passes,
+                         struct metric_schedule *schedule, struct error *error)
+{
+    if (!list->count)
+        return error_set(error, "%s has none of these metrics", metric_host_chip(host));
+    free(list->names);
+    list->names = calloc(list->count, sizeof *list->names);
+    if (!list->names)
+        return error_no_memory(error);
+
+    struct fitting fitting = {list, host, schedule, most_passes, 0, 0, CUPTI_SUCCESS};
+    fitting_bisect(&fitting, list->count);
+    if (fitting.result == CUPTI_SUCCESS || (list->count && fitting_try(&fitting, list->count)))
+        return 0;
+    return error_set(error, "CUPTI cannot schedule these metrics on %s (%s); try others",
+                     metric_host_chip(host), cupti_library_result_name(fitting.result));
+}
+
+void metric_list_free(struct metric_list *list)
+{
+    free(list->items);
+    free(list->names);
+    buffer_free(&list->lacking);
+    buffer_free(&list->left_out);
+    *list = (struct metric_list){0};
+}
+
+static int check_spelling(const char *item, struct error *error)
+{
+    static const char *const chips[] = {"GH100", "GB202", "AD102", "GA100",
+                                        "GB100", "GA102", "TU102"};
+    struct near_names nearest = {0};
+    for (size_t i = 0; i < COUNT_OF(chips); i++) {
+        struct metric_host *host = metric_host_open(chips[i], METRIC_PER_KERNEL, NULL, NULL);
+        struct metric metric;
+        /* Where this CUPTI lacks a chip, the program may bring a newer one that has the name. */
+        bool passes = !host || metric_host_describe(host, item, &metric);
+        if (!passes && (!nearest.count || nearest.distances[0] > SLIP_EDITS)) {
+            nearest.count = 0;
+            near_find(&nearest, host, item);
+        }
+        metric_host_close(host);
+        if (passes)
+            return 0;
+    }
+    if (nearest.count && nearest.distances[0] <= SLIP_EDITS)
+        return explain_unknown("CUPTI", item, &nearest, error);
+    return 0;
+}
+
+int metric_list_check_spelling(char *const *items, size_t count, const char *cupti_path,
+                               struct error *error)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (metric_set_find(items[i]) || is_glob(items[i]))
+            continue;
+        if (!cupti_library_load(cupti_path, NULL))
+            return 0;
+        if (check_spelling(items[i], error) < 0)
+            return -1;
+    }
+    return 0;
+}
