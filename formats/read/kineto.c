@@ -1,0 +1,422 @@
+/* Walks the JSON document, and gathers the values that matter into records. */
+#include "formats/read/kineto.h"
+
+#include <inttypes.h>
+#include <locale.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/macros.h"
+#include "formats/call_role.h"
+#include "formats/read/json_stream.h"
+#include "formats/read/kineto_record.h"
+
+/* The object that a key belongs to. */
+enum place {
+    IN_NOTHING,
+    IN_DOCUMENT,
+    IN_RANKS,
+    IN_DEVICE,
+    IN_EVENT,
+    IN_ARGUMENTS,
+    PLACE_COUNT
+};
+
+enum field_type {
+    FIELD_NUMBER,
+    FIELD_MICROSECONDS,
+    FIELD_TRIPLE,
+    FIELD_WORD,
+    FIELD_NAME,
+    FIELD_OBJECT,  /* the slot is its place */
+    FIELD_RECORDS, /* an array of objects; the slot is their place */
+    FIELD_SCHEMA,
+    FIELD_RANK,
+    FIELD_HOST,
+    FIELD_BASE_TIME,
+    FIELD_METRIC
+};
+
+static const struct field {
+    enum place place;
+    const char *key;
+    enum field_type type;
+    unsigned slot;
+} fields[] = {
+    {IN_DOCUMENT, "traceEvents", FIELD_RECORDS, IN_EVENT},
+    {IN_DOCUMENT, "deviceProperties", FIELD_RECORDS, IN_DEVICE},
+    {IN_DOCUMENT, "computeProperties", FIELD_RECORDS, IN_DEVICE},
+    {IN_DOCUMENT, "distributedInfo", FIELD_OBJECT, IN_RANKS},
+    {IN_DOCUMENT, "schemaVersion", FIELD_SCHEMA, 0},
+    {IN_DOCUMENT, "host_name", FIELD_HOST, 0},
+    {IN_DOCUMENT, "baseTimeNanoseconds", FIELD_BASE_TIME, 0},
+    {IN_RANKS, "rank", FIELD_RANK, 0},
+
+    {IN_DEVICE, "id", FIELD_NUMBER, KINETO_DEVICE},
+    {IN_DEVICE, "name", FIELD_NAME, 0},
+    {IN_DEVICE, "totalGlobalMem", FIELD_NUMBER, KINETO_BYTES},
+    {IN_DEVICE, "computeMajor", FIELD_NUMBER, KINETO_COMPUTE_MAJOR},
+    {IN_DEVICE, "computeMinor", FIELD_NUMBER, KINETO_COMPUTE_MINOR},
+    {IN_DEVICE, "numSms", FIELD_NUMBER, KINETO_SM_COUNT},
+    {IN_DEVICE, "maxThreadsPerMultiprocessor", FIELD_NUMBER, KINETO_THREADS_PER_SM},
+    {IN_DEVICE, "warpSize", FIELD_NUMBER, KINETO_WARP_SIZE},
+    {IN_DEVICE, "regsPerMultiprocessor", FIELD_NUMBER, KINETO_REGISTERS},
+    {IN_DEVICE, "sharedMemPerMultiprocessor", FIELD_NUMBER, KINETO_SHARED_BYTES},
+
+    {IN_EVENT, "ph", FIELD_WORD, KINETO_PHASE},
+    {IN_EVENT, "cat", FIELD_WORD, KINETO_CATEGORY},
+    {IN_EVENT, "name", FIELD_NAME, 0},
+    {IN_EVENT, "pid", FIELD_NUMBER, KINETO_PID},
+    {IN_EVENT, "tid", FIELD_NUMBER, KINETO_TID},
+    {IN_EVENT, "ts", FIELD_MICROSECONDS, KINETO_START_NS},
+    {IN_EVENT, "dur", FIELD_MICROSECONDS, KINETO_DURATION_NS},
+    {IN_EVENT, "args", FIELD_OBJECT, IN_ARGUMENTS},
+
+    {IN_ARGUMENTS, "name", FIELD_WORD, KINETO_LABEL},
+    {IN_ARGUMENTS, "device", FIELD_NUMBER, KINETO_DEVICE},
+    {IN_ARGUMENTS, "inDevice", FIELD_NUMBER, KINETO_DEVICE},
+    {IN_ARGUMENTS, "context", FIELD_NUMBER, KINETO_CONTEXT},
+    {IN_ARGUMENTS, "inContext", FIELD_NUMBER, KINETO_CONTEXT},
+    {IN_ARGUMENTS, "stream", FIELD_NUMBER, KINETO_STREAM},
+    {IN_ARGUMENTS, "correlation", FIELD_NUMBER, KINETO_CORRELATION},
+    {IN_ARGUMENTS, "registers per thread", FIELD_NUMBER, KINETO_REGISTERS},
+    {IN_ARGUMENTS, "shared memory", FIELD_NUMBER, KINETO_SHARED_BYTES},
+    {IN_ARGUMENTS, "grid", FIELD_TRIPLE, KINETO_GRID},
+    {IN_ARGUMENTS, "block", FIELD_TRIPLE, KINETO_BLOCK},
+    {IN_ARGUMENTS, "graph id", FIELD_NUMBER, KINETO_GRAPH},
+    {IN_ARGUMENTS, "graph node id", FIELD_NUMBER, KINETO_GRAPH_NODE},
+    {IN_ARGUMENTS, "bytes", FIELD_NUMBER, KINETO_BYTES},
+    {IN_ARGUMENTS, "fromDevice", FIELD_NUMBER, KINETO_FROM_DEVICE},
+    {IN_ARGUMENTS, "toDevice", FIELD_NUMBER, KINETO_TO_DEVICE},
+    {IN_ARGUMENTS, "wait_on_cuda_event_id", FIELD_NUMBER, KINETO_CUDA_EVENT},
+    {IN_ARGUMENTS, "Device Type", FIELD_NUMBER, KINETO_DEVICE_TYPE},
+    {IN_ARGUMENTS, "Device Id", FIELD_NUMBER, KINETO_DEVICE},
+    {IN_ARGUMENTS, "Addr", FIELD_NUMBER, KINETO_ADDRESS},
+    {IN_ARGUMENTS, "Bytes", FIELD_NUMBER, KINETO_BYTES},
+    {IN_ARGUMENTS, "Total Allocated", FIELD_NUMBER, KINETO_ALLOCATED_BYTES},
+    {IN_ARGUMENTS, "Total Reserved", FIELD_NUMBER, KINETO_RESERVED_BYTES},
+};
+
+/* Stands for any argument that is named like a hardware counter: unit__quantity. */
+static const struct field metric_field = {IN_ARGUMENTS, "", FIELD_METRIC, 0};
+/* The Chrome format also allows the array of events alone. */
+static const struct field bare_events = {IN_NOTHING, "", FIELD_RECORDS, IN_EVENT};
+static const struct field whole_document = {IN_NOTHING, "", FIELD_OBJECT, IN_DOCUMENT};
+
+enum {
+    KEY_SIZE_LIMIT = 32,
+    EXPONENT_LIMIT = 1000
+};
+
+/* An open object or array. */
+struct level {
+    enum place place;          /* of an object */
+    const struct field *field; /* what the next value is for, or NULL */
+    unsigned count;            /* of an array's numbers so far */
+};
+
+struct kineto {
+    struct json_stream json;
+    struct level levels[JSON_DEPTH_LIMIT + 2]; /* by the depth of the tokens inside */
+    /* The fields with a key of each size, chained, since most of the time goes to keys. */
+    const struct field *first[PLACE_COUNT][KEY_SIZE_LIMIT], *next[COUNT_OF(fields)];
+    locale_t plain_locale;
+    bool has_schema, has_events;
+    char host[KINETO_WORD_SIZE], metric[KINETO_WORD_SIZE];
+    struct kineto_record record;
+    struct kineto_trace trace;
+};
+
+/* The power of ten that ends a number. */
+static int exponent_of(const char *at, const char *end)
+{
+    bool negative = at < end && *at == '-';
+    int exponent = 0;
+    for (; at < end; at++)
+        if (*at >= '0' && *at <= '9')
+            exponent = MIN(exponent * 10 + (*at - '0'), EXPONENT_LIMIT);
+    return negative ? -exponent : exponent;
+}
+
+static const char *digits_end(const char *at, const char *end)
+{
+    while (at < end && *at >= '0' && *at <= '9')
+        at++;
+    return at;
+}
+
+/*
+ * A decimal number times 10^scale, rounded; exact where a double would lose the nanoseconds.
+ * False if it is no number, or too large.
+ */
+static bool parse_scaled(const char *at, const char *end, int scale, int64_t *result)
+{
+    bool negative = at < end && *at == '-';
+    at += negative;
+    const char *point = digits_end(at, end);
+    const char *last = point < end && *point == '.' ? digits_end(point + 1, end) : point;
+    if (point == at || (last < end && *last != 'e' && *last != 'E'))
+        return false;
+    ptrdiff_t places = (point - at) + scale + (last < end ? exponent_of(last + 1, end) : 0);
+    int64_t value = 0;
+    for (; places >= 0; places--) {
+        at += at == point && at < last;
+        int digit = at < last ? *at++ - '0' : 0;
+        if (places == 0)
+            value += digit >= 5;
+        else if (value < INT64_MAX / 10 - 1)
+            value = value * 10 + digit;
+        else
+            return false;
+    }
+    *result = negative ? -value : value;
+    return true;
+}
+
+/* Old traces quote some numbers, and write a GPU's tid as "stream 7". */
+static bool token_number(const struct json_token *token, int scale, int64_t *number)
+{
+    const char *at = token->text, *end = at + token->size;
+    const char *space = token->type == JSON_STRING ? memrchr(at, ' ', token->size) : NULL;
+    return parse_scaled(space ? space + 1 : at, end, scale, number);
+}
+
+static void token_copy(const struct json_token *token, char *text, size_t text_size)
+{
+    size_t size = MIN(token->size, text_size - 1);
+    while (size && size < token->size && (token->text[size] & 0xc0) == 0x80)
+        size--;
+    memcpy(text, token->text, size);
+    text[size] = '\0';
+}
+
+static void kineto_index_fields(struct kineto *kineto)
+{
+    for (size_t i = COUNT_OF(fields); i-- > 0;) {
+        const struct field **first = &kineto->first[fields[i].place][strlen(fields[i].key)];
+        kineto->next[i] = *first;
+        *first = &fields[i];
+    }
+}
+
+static const struct field *kineto_find_field(struct kineto *kineto, enum place place,
+                                             const struct json_token *key)
+{
+    const struct field *field = key->size < KEY_SIZE_LIMIT ? kineto->first[place][key->size] : NULL;
+    for (; field; field = kineto->next[field - fields])
+        if (field->key[0] == key->text[0] && memcmp(field->key, key->text, key->size) == 0)
+            return field;
+    if (place != IN_ARGUMENTS)
+        return NULL;
+    const char *bar = memchr(key->text, '_', key->size);
+    if (!bar || bar + 1 == key->text + key->size || bar[1] != '_' || bar == key->text)
+        return NULL;
+    token_copy(key, kineto->metric, sizeof kineto->metric);
+    return &metric_field;
+}
+
+static void kineto_store_number(struct kineto *kineto, const struct json_token *token, int scale,
+                                unsigned slot)
+{
+    if (token_number(token, scale, &kineto->record.numbers[slot]))
+        kineto->record.present |= UINT64_C(1) << slot;
+}
+
+static int kineto_store_metric(struct kineto *kineto, const struct json_token *token)
+{
+    char text[KINETO_WORD_SIZE];
+    token_copy(token, text, sizeof text);
+    double value = strtod_l(text, NULL, kineto->plain_locale);
+    if (token->type != JSON_NUMBER || !isfinite(value))
+        return 0;
+    return kineto_record_add_value(&kineto->trace, &kineto->record, kineto->metric, value);
+}
+
+static int kineto_store(struct kineto *kineto, struct level *level, const struct json_token *token)
+{
+    const struct field *field = level->field;
+    struct event_process *process = &kineto->trace.process;
+    int64_t number;
+    switch (field->type) {
+    case FIELD_NUMBER:
+    case FIELD_MICROSECONDS:
+        kineto_store_number(kineto, token, field->type == FIELD_NUMBER ? 0 : 3, field->slot);
+        break;
+    case FIELD_TRIPLE:
+        if (level->count < 3)
+            kineto_store_number(kineto, token, 0, field->slot + level->count++);
+        break;
+    case FIELD_WORD:
+        token_copy(token, kineto->record.words[field->slot], KINETO_WORD_SIZE);
+        break;
+    case FIELD_NAME:
+        token_copy(token, kineto->record.name, sizeof kineto->record.name);
+        break;
+    case FIELD_SCHEMA:
+        kineto->has_schema = true;
+        break;
+    case FIELD_RANK:
+        if (token_number(token, 0, &number) && number >= 0 && number <= INT32_MAX)
+            process->rank = (int32_t)number;
+        break;
+    case FIELD_HOST:
+        token_copy(token, kineto->host, sizeof kineto->host);
+        process->host = kineto->host[0] ? kineto->host : NULL;
+        break;
+    case FIELD_BASE_TIME:
+        if (token_number(token, 0, &number) && number >= 0 && number <= FOREIGN_TIME_LIMIT_NS)
+            process->realtime_offset_ns = number;
+        break;
+    case FIELD_METRIC:
+        return kineto_store_metric(kineto, token);
+    case FIELD_OBJECT:
+    case FIELD_RECORDS:
+        break;
+    }
+    return 0;
+}
+
+static void kineto_begin_record(struct kineto_record *record)
+{
+    record->present = 0;
+    record->value_count = 0;
+    record->name[0] = '\0';
+    for (size_t i = 0; i < KINETO_WORD_COUNT; i++)
+        record->words[i][0] = '\0';
+}
+
+static void kineto_open(struct kineto *kineto, const struct json_token *token)
+{
+    const struct level *outer = &kineto->levels[token->depth];
+    struct level *inner = &kineto->levels[token->depth + 1];
+    const struct field *field = outer->field;
+    if (token->depth == 0)
+        field = token->type == JSON_ARRAY ? &bare_events : &whole_document;
+    *inner = (struct level){0};
+    if (!field)
+        return;
+    bool in_array = token->depth > 0 && outer->place == IN_NOTHING;
+    if (token->type == JSON_OBJECT && field->type == (in_array ? FIELD_RECORDS : FIELD_OBJECT)) {
+        inner->place = field->slot;
+        if (in_array)
+            kineto_begin_record(&kineto->record);
+    } else if (token->type == JSON_ARRAY && !in_array) {
+        if (field->type == FIELD_RECORDS || field->type == FIELD_TRIPLE)
+            inner->field = field;
+        if (field->type == FIELD_RECORDS && field->slot == IN_EVENT) {
+            kineto->has_events = true;
+            kineto->json.record_depth = token->depth + 1;
+        }
+    }
+}
+
+static int kineto_close(struct kineto *kineto, unsigned depth)
+{
+    struct kineto_record *record = &kineto->record;
+    if (depth < kineto->json.record_depth)
+        kineto->json.record_depth = 0;
+    if (kineto->levels[depth + 1].place == IN_DEVICE)
+        kineto_record_keep_device(&kineto->trace, record);
+    if (kineto->levels[depth + 1].place != IN_EVENT)
+        return 0;
+    const char *category = record->words[KINETO_CATEGORY];
+    if (strcmp(category, "cuda_runtime") == 0 || strcmp(category, "cuda_driver") == 0)
+        record->name[call_name_length(record->name)] = '\0';
+    return kineto_record_put_event(&kineto->trace, record);
+}
+
+static int kineto_take(void *context, const struct json_token *token, struct error *error)
+{
+    (void)error; /* the trace holds the same one */
+    struct kineto *kineto = context;
+    struct level *level = &kineto->levels[token->depth];
+    switch (token->type) {
+    case JSON_KEY:
+        level->field = kineto_find_field(kineto, level->place, token);
+        return 0;
+    case JSON_OBJECT:
+    case JSON_ARRAY:
+        kineto_open(kineto, token);
+        return 0;
+    case JSON_CLOSE:
+        return kineto_close(kineto, token->depth);
+    default:
+        return level->field ? kineto_store(kineto, level, token) : 0;
+    }
+}
+
+static int kineto_refuse(const struct kineto *kineto, struct error *error)
+{
+    if (kineto->json.flaw_count)
+        return error_set(error, "its JSON is not valid near byte %" PRIu64 "; export it again",
+                         kineto->json.first_flaw_offset);
+    if (!kineto->json.whole)
+        return error_set(error, "its JSON ends before the first event; export it again");
+    return error_set(error, "it is JSON, but no trace of PyTorch's profiler; "
+                            "write one with export_chrome_trace()");
+}
+
+static int kineto_add_notes(struct kineto *kineto, const struct input *input)
+{
+    const struct json_stream *json = &kineto->json;
+    struct foreign *foreign = &kineto->trace.foreign;
+    const char *path = input_path(input);
+    int result = 0;
+    if (!foreign->event_count)
+        result |=
+            foreign_note(foreign, NOTE_WARNING, "%s has no operators, calls or GPU work", path);
+    if (json->flaw_count)
+        result |= foreign_note(foreign, NOTE_DAMAGE,
+                               "%s: JSON that is not valid was skipped, first near byte %" PRIu64
+                               " (%" PRIu64 " in all)",
+                               path, json->first_flaw_offset, json->flaw_count);
+    else if (!json->whole && !input_damage(input))
+        result |= foreign_note(foreign, NOTE_DAMAGE,
+                               "%s is cut short; only the events before the cut were read", path);
+    if (kineto->trace.unusable_count)
+        result |= foreign_note(foreign, NOTE_DAMAGE,
+                               "%s: events with no valid time or device were skipped (%" PRIu64
+                               " in all)",
+                               path, kineto->trace.unusable_count);
+    if (kineto->trace.several_pids)
+        result |= foreign_note(foreign, NOTE_WARNING,
+                               "%s joins several processes, which are read as one; "
+                               "give each rank's own file instead",
+                               path);
+    return result;
+}
+
+static int kineto_finish(struct kineto *kineto, const struct input *input, struct error *error)
+{
+    struct kineto_trace *trace = &kineto->trace;
+    bool empty_trace = kineto->has_schema && kineto->has_events && kineto->json.whole;
+    if (!trace->foreign.event_count && !empty_trace)
+        return kineto_refuse(kineto, error);
+    if (kineto_add_notes(kineto, input) != 0 || kineto_trace_describe(trace) != 0)
+        return -1;
+    return foreign_finish(&trace->foreign, &trace->process, "kineto", NULL);
+}
+
+static int kineto_read(struct input *input, const struct event_sink *sink, struct error *error)
+{
+    struct kineto *kineto = calloc(1, sizeof *kineto);
+    if (!kineto || !(kineto->plain_locale = newlocale(LC_ALL_MASK, "C", NULL))) {
+        free(kineto);
+        return error_no_memory(error);
+    }
+    kineto->json =
+        (struct json_stream){.take = kineto_take, .context = kineto, .record_key = "\"ph\""};
+    kineto->trace.foreign = (struct foreign){.sink = sink, .error = error};
+    kineto->trace.process.rank = -1;
+    kineto_index_fields(kineto);
+    int result = json_stream_read(&kineto->json, input, error);
+    if (result == 0)
+        result = kineto_finish(kineto, input, error);
+    kineto_trace_free(&kineto->trace);
+    freelocale(kineto->plain_locale);
+    free(kineto);
+    return result;
+}
+
+const struct importer kineto_importer = {json_stream_recognises, kineto_read};

@@ -1,0 +1,442 @@
+#include "formats/read/kineto_record.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/hash.h"
+#include "base/macros.h"
+#include "base/text.h"
+#include "formats/call_role.h"
+
+enum {
+    TORCH_DEVICE_CUDA = 1,
+    CUDA_OUT_OF_MEMORY = 2
+};
+
+struct kineto_metric {
+    uint32_t id;
+    UT_hash_handle hh;
+    char name[];
+};
+
+/* A builder completes an event from its record, or returns false to leave it out. */
+typedef bool event_builder(struct kineto_trace *trace, const struct kineto_record *record,
+                           struct event *event);
+
+static bool record_has(const struct kineto_record *record, enum kineto_number number)
+{
+    return record->present >> number & 1;
+}
+
+static int64_t record_signed(const struct kineto_record *record, enum kineto_number number)
+{
+    return record_has(record, number) ? record->numbers[number] : 0;
+}
+
+static uint64_t record_u64(const struct kineto_record *record, enum kineto_number number)
+{
+    return (uint64_t)MAX(record_signed(record, number), 0);
+}
+
+/* Kineto writes "none" as -1, signed or not. */
+static uint32_t record_u32(const struct kineto_record *record, enum kineto_number number)
+{
+    uint32_t value = (uint32_t)record_u64(record, number);
+    return value == UINT32_MAX ? 0 : value;
+}
+
+static uint32_t record_tid(const struct kineto_record *record)
+{
+    return (uint32_t)llabs(record_signed(record, KINETO_TID)) & INT32_MAX;
+}
+
+static bool place_on_thread(struct kineto_trace *trace, const struct kineto_record *record,
+                            struct event *event)
+{
+    int32_t pid = (int32_t)(record_u32(record, KINETO_PID) & INT32_MAX);
+    if (!trace->process.pid)
+        trace->process.pid = pid;
+    trace->several_pids |= pid && pid != trace->process.pid;
+    event->tid = record_tid(record);
+    return true;
+}
+
+static bool use_device(struct kineto_trace *trace, int64_t index, uint32_t *device)
+{
+    if (index < 0 || index >= FOREIGN_DEVICE_LIMIT)
+        return false;
+    trace->devices[index].used = true;
+    *device = (uint32_t)index;
+    return true;
+}
+
+/* On a GPU's rows the pid is the device and the tid the stream, where no argument says so. */
+static bool place_on_device(struct kineto_trace *trace, const struct kineto_record *record,
+                            struct event *event)
+{
+    event->context = record_u32(record, KINETO_CONTEXT);
+    event->stream =
+        record_u32(record, record_has(record, KINETO_STREAM) ? KINETO_STREAM : KINETO_TID);
+    enum kineto_number index = record_has(record, KINETO_DEVICE) ? KINETO_DEVICE : KINETO_PID;
+    return use_device(trace, record_signed(record, index), &event->device);
+}
+
+static bool place_work(struct kineto_trace *trace, const struct kineto_record *record,
+                       struct event *event, struct graph_place *graph)
+{
+    /* CUPTI gives zeros for work that it could not time, which Kineto passes on. */
+    if (event->start_ns == 0 && event->end_ns == 0) {
+        event->flags |= EVENT_UNTIMED;
+        event->start_ns = event->end_ns = trace->foreign.last_ns;
+    }
+    *graph = (struct graph_place){record_u32(record, KINETO_GRAPH),
+                                  record_u64(record, KINETO_GRAPH_NODE)};
+    bool placed = place_on_device(trace, record, event);
+    trace->unusable_count += !placed;
+    return placed;
+}
+
+static bool build_annotation(struct kineto_trace *trace, const struct kineto_record *record,
+                             struct event *event)
+{
+    event->range = (struct event_range){.category_id = 1, .category = "user_annotation"};
+    return place_on_thread(trace, record, event);
+}
+
+static bool build_operator(struct kineto_trace *trace, const struct kineto_record *record,
+                           struct event *event)
+{
+    event->range = (struct event_range){.category_id = 2, .category = "cpu_op"};
+    return place_on_thread(trace, record, event);
+}
+
+/* PyTorch on ROCm writes the same format, with HIP's names for CUDA's calls. */
+static enum call_role role_of_hip_call(const char *name)
+{
+    if (strstr(name, "LaunchKernel"))
+        return CALL_LAUNCH;
+    char cuda_name[KINETO_WORD_SIZE];
+    snprintf(cuda_name, sizeof cuda_name, "cuda%.200s", name + strlen("hip"));
+    return call_role_of(cuda_name);
+}
+
+static bool build_call(struct kineto_trace *trace, const struct kineto_record *record,
+                       struct event *event)
+{
+    event->call.role = text_starts_with(record->name, "hip") ? role_of_hip_call(record->name)
+                                                             : call_role_of(record->name);
+    return place_on_thread(trace, record, event);
+}
+
+static bool build_overhead(struct kineto_trace *trace, const struct kineto_record *record,
+                           struct event *event)
+{
+    (void)trace;
+    event->overhead.type = foreign_overhead_type(record->name);
+    return true;
+}
+
+static bool build_wait(struct kineto_trace *trace, const struct kineto_record *record,
+                       struct event *event)
+{
+    static const char *const names[] = {
+        [WAIT_CONTEXT] = "Context Sync",
+        [WAIT_STREAM] = "Stream Sync",
+        [WAIT_EVENT] = "Event Sync",
+        [WAIT_STREAM_FOR_EVENT] = "Stream Wait Event",
+    };
+    for (enum wait_type type = WAIT_CONTEXT; type < COUNT_OF(names); type++)
+        if (strcmp(record->name, names[type]) == 0)
+            event->wait.type = type;
+    event->name = NULL;
+    event->wait.cuda_event = record_u32(record, KINETO_CUDA_EVENT);
+    place_on_device(trace, record, event);
+    return true;
+}
+
+static bool build_kernel(struct kineto_trace *trace, const struct kineto_record *record,
+                         struct event *event)
+{
+    struct event_kernel *kernel = &event->kernel;
+    for (unsigned axis = 0; axis < 3; axis++) {
+        kernel->grid[axis] = record_u32(record, KINETO_GRID + axis);
+        kernel->block[axis] = record_u32(record, KINETO_BLOCK + axis);
+    }
+    kernel->registers_per_thread = record_u32(record, KINETO_REGISTERS);
+    /* Kineto keeps only the sum of static and dynamic. */
+    kernel->static_shared_bytes = record_u32(record, KINETO_SHARED_BYTES);
+    return place_work(trace, record, event, &kernel->graph);
+}
+
+/* The kind that follows `sign` in a name such as "Memcpy HtoD (Pinned -> Device)". */
+static enum memory_kind memory_kind_after(const char *name, const char *sign)
+{
+    static const struct {
+        const char *word;
+        enum memory_kind kind;
+    } kinds[] = {
+        {"Pageable", MEMORY_PAGEABLE},    {"Pinned", MEMORY_PINNED},
+        {"Device Static", MEMORY_STATIC}, {"Managed Static", MEMORY_STATIC},
+        {"Device", MEMORY_DEVICE},        {"Array", MEMORY_ARRAY},
+        {"Managed", MEMORY_MANAGED},
+    };
+    const char *at = strstr(name, sign);
+    for (size_t i = 0; at && i < COUNT_OF(kinds); i++)
+        if (text_starts_with(at + strlen(sign), kinds[i].word))
+            return kinds[i].kind;
+    return MEMORY_UNKNOWN;
+}
+
+static enum copy_direction direction_in(const char *name)
+{
+    static const struct {
+        const char *word;
+        enum copy_direction direction;
+    } directions[] = {
+        {"HtoD", COPY_HOST_TO_DEVICE},   {"DtoH", COPY_DEVICE_TO_HOST},
+        {"DtoD", COPY_DEVICE_TO_DEVICE}, {"HtoH", COPY_HOST_TO_HOST},
+        {"PtoP", COPY_PEER_TO_PEER},     {"HtoA", COPY_HOST_TO_DEVICE},
+        {"AtoH", COPY_DEVICE_TO_HOST},   {"AtoA", COPY_DEVICE_TO_DEVICE},
+        {"AtoD", COPY_DEVICE_TO_DEVICE}, {"DtoA", COPY_DEVICE_TO_DEVICE},
+    };
+    for (size_t i = 0; i < COUNT_OF(directions); i++)
+        if (strstr(name, directions[i].word))
+            return directions[i].direction;
+    return COPY_UNKNOWN;
+}
+
+static bool build_copy(struct kineto_trace *trace, const struct kineto_record *record,
+                       struct event *event)
+{
+    struct event_copy *copy = &event->copy;
+    event->name = NULL;
+    copy->bytes = record_u64(record, KINETO_BYTES);
+    copy->direction = direction_in(record->name);
+    copy->source = memory_kind_after(record->name, "(");
+    copy->destination = memory_kind_after(record->name, "-> ");
+    if (!place_work(trace, record, event, &copy->graph))
+        return false;
+    if (copy->direction != COPY_PEER_TO_PEER)
+        return true;
+    copy->source_device = copy->destination_device = event->device;
+    if (record_has(record, KINETO_TO_DEVICE)) {
+        use_device(trace, record_signed(record, KINETO_FROM_DEVICE), &copy->source_device);
+        use_device(trace, record_signed(record, KINETO_TO_DEVICE), &copy->destination_device);
+    }
+    return true;
+}
+
+static bool build_memset(struct kineto_trace *trace, const struct kineto_record *record,
+                         struct event *event)
+{
+    event->name = NULL;
+    event->memset.bytes = record_u64(record, KINETO_BYTES);
+    event->memset.memory = memory_kind_after(record->name, "(");
+    return place_work(trace, record, event, &event->memset.graph);
+}
+
+static bool build_counters(struct kineto_trace *trace, const struct kineto_record *record,
+                           struct event *event)
+{
+    event->launch = ++trace->counter_range_count;
+    event->counters = (struct event_values){.values = record->values, .count = record->value_count};
+    return place_on_device(trace, record, event);
+}
+
+static bool place_in_allocator(struct kineto_trace *trace, const struct kineto_record *record,
+                               struct event *event)
+{
+    return record_signed(record, KINETO_DEVICE_TYPE) == TORCH_DEVICE_CUDA &&
+           use_device(trace, record_signed(record, KINETO_DEVICE), &event->device) &&
+           place_on_thread(trace, record, event);
+}
+
+static bool build_memory(struct kineto_trace *trace, const struct kineto_record *record,
+                         struct event *event)
+{
+    int64_t bytes = record_signed(record, KINETO_BYTES);
+    event->name = NULL;
+    event->memory = (struct event_memory){
+        .release = bytes < 0,
+        .kind = MEMORY_DEVICE,
+        .source = SOURCE_FRAMEWORK,
+        .address = record_u64(record, KINETO_ADDRESS),
+        .bytes = (uint64_t)llabs(bytes),
+        .allocated_bytes = record_u64(record, KINETO_ALLOCATED_BYTES),
+        .reserved_bytes = record_u64(record, KINETO_RESERVED_BYTES),
+    };
+    return bytes != 0 && place_in_allocator(trace, record, event);
+}
+
+static bool build_failed_allocation(struct kineto_trace *trace, const struct kineto_record *record,
+                                    struct event *event)
+{
+    event->name = "PyTorch allocator";
+    event->call = (struct event_call){.role = CALL_ALLOCATE,
+                                      .result = CUDA_OUT_OF_MEMORY,
+                                      .error = "OutOfMemoryError",
+                                      .bytes = record_u64(record, KINETO_BYTES)};
+    return place_in_allocator(trace, record, event);
+}
+
+struct meaning {
+    const char *word;
+    enum event_kind kind;
+    event_builder *build;
+};
+
+/* Slices, by category. The capitalised ones were written until 2022. */
+static const struct meaning slices[] = {
+    {"cpu_op", EVENT_RANGE, build_operator},
+    {"cuda_runtime", EVENT_CALL, build_call},
+    {"kernel", EVENT_KERNEL, build_kernel},
+    {"cuda_driver", EVENT_CALL, build_call},
+    {"user_annotation", EVENT_RANGE, build_annotation},
+    {"gpu_memcpy", EVENT_COPY, build_copy},
+    {"gpu_memset", EVENT_MEMSET, build_memset},
+    {"cuda_sync", EVENT_WAIT, build_wait},
+    {"overhead", EVENT_OVERHEAD, build_overhead},
+    {"cuda_profiler_range", EVENT_COUNTERS, build_counters},
+    {"Operator", EVENT_RANGE, build_operator},
+    {"Runtime", EVENT_CALL, build_call},
+    {"Kernel", EVENT_KERNEL, build_kernel},
+    {"Memcpy", EVENT_COPY, build_copy},
+    {"Memset", EVENT_MEMSET, build_memset},
+    {NULL, 0, NULL},
+};
+
+/* Instants, by name. */
+static const struct meaning instants[] = {
+    {"[memory]", EVENT_MEMORY, build_memory},
+    {"[OutOfMemory]", EVENT_CALL, build_failed_allocation},
+    {NULL, 0, NULL},
+};
+
+static int put_meaning(struct kineto_trace *trace, const struct kineto_record *record,
+                       const struct meaning *meaning, const char *word)
+{
+    while (meaning->word && (meaning->word[0] != word[0] || strcmp(meaning->word, word) != 0))
+        meaning++;
+    if (!meaning->word)
+        return 0;
+    int64_t start_ns = record_signed(record, KINETO_START_NS);
+    int64_t duration_ns = MAX(record_signed(record, KINETO_DURATION_NS), 0);
+    if (!record_has(record, KINETO_START_NS) || start_ns < 0 ||
+        start_ns > FOREIGN_TIME_LIMIT_NS - duration_ns) {
+        trace->unusable_count++;
+        return 0;
+    }
+    struct event event;
+    memset(&event, 0, sizeof event); /* an initialiser would clear only one member of the union */
+    event.kind = meaning->kind;
+    event.device = EVENT_NO_DEVICE;
+    event.start_ns = start_ns;
+    event.end_ns = event.kind == EVENT_MEMORY ? start_ns : start_ns + duration_ns;
+    event.correlation = record_u64(record, KINETO_CORRELATION);
+    event.name = record->name;
+    return meaning->build(trace, record, &event) ? foreign_put(&trace->foreign, &event) : 0;
+}
+
+/* Rows of GPUs have names too, under other pids. Threads are named "thread 12 (python3)". */
+static int put_metadata(struct kineto_trace *trace, const struct kineto_record *record)
+{
+    const char *label = record->words[KINETO_LABEL];
+    if (!trace->process.pid || record_signed(record, KINETO_PID) != trace->process.pid)
+        return 0;
+    if (strcmp(record->name, "process_name") == 0)
+        return foreign_name(&trace->foreign, 0, 0, label);
+    if (strcmp(record->name, "thread_name") != 0 || !record_tid(record) ||
+        text_starts_with(label, "stream "))
+        return 0;
+    char name[KINETO_WORD_SIZE];
+    bool wrapped = sscanf(label, "thread %*s (%255[^)]", name) == 1;
+    return foreign_name(&trace->foreign, 0, record_tid(record), wrapped ? name : label);
+}
+
+int kineto_record_put_event(struct kineto_trace *trace, const struct kineto_record *record)
+{
+    switch (record->words[KINETO_PHASE][0]) {
+    case 'X':
+        return put_meaning(trace, record, slices, record->words[KINETO_CATEGORY]);
+    case 'i':
+    case 'I':
+        return put_meaning(trace, record, instants, record->name);
+    case 'M':
+        return put_metadata(trace, record);
+    default:
+        return 0;
+    }
+}
+
+int kineto_record_add_value(struct kineto_trace *trace, struct kineto_record *record,
+                            const char *name, double value)
+{
+    struct error *error = trace->foreign.error;
+    struct kineto_metric *metric;
+    HASH_FIND_STR(trace->metrics, name, metric);
+    if (!metric) {
+        uint32_t count = HASH_COUNT(trace->metrics);
+        if (count == KINETO_METRIC_LIMIT)
+            return error_set(error, "it has more than %d counters; record fewer", count);
+        if (!(metric = calloc(1, sizeof *metric + strlen(name) + 1)))
+            return error_no_memory(error);
+        metric->id = count + 1;
+        strcpy(metric->name, name);
+        HASH_ADD_STR(trace->metrics, name, metric);
+        if (!metric->hh.tbl) {
+            free(metric);
+            return error_no_memory(error);
+        }
+    }
+    if (record->value_count < KINETO_METRIC_LIMIT)
+        record->values[record->value_count++] = (struct metric_value){metric->id, value};
+    return 0;
+}
+
+void kineto_record_keep_device(struct kineto_trace *trace, const struct kineto_record *record)
+{
+    int64_t index = record_signed(record, KINETO_DEVICE);
+    if (index < 0 || index >= FOREIGN_DEVICE_LIMIT)
+        return;
+    struct kineto_device *device = &trace->devices[index];
+    uint32_t warp_size = record_u32(record, KINETO_WARP_SIZE);
+    text_copy(device->name, sizeof device->name, record->name);
+    device->info = (struct event_device){
+        .compute_major = record_u32(record, KINETO_COMPUTE_MAJOR),
+        .compute_minor = record_u32(record, KINETO_COMPUTE_MINOR),
+        .sm_count = record_u32(record, KINETO_SM_COUNT),
+        .max_warps_per_sm = warp_size ? record_u32(record, KINETO_THREADS_PER_SM) / warp_size : 0,
+        .registers_per_sm = record_u32(record, KINETO_REGISTERS),
+        .shared_bytes_per_sm = record_u32(record, KINETO_SHARED_BYTES),
+        .memory_bytes = record_u64(record, KINETO_BYTES),
+    };
+}
+
+int kineto_trace_describe(struct kineto_trace *trace)
+{
+    for (uint32_t index = 0; index < FOREIGN_DEVICE_LIMIT; index++) {
+        const struct kineto_device *device = &trace->devices[index];
+        struct event event = {.kind = EVENT_DEVICE,
+                              .device = index,
+                              .name = device->name[0] ? device->name : NULL,
+                              .device_info = device->info};
+        event.device_info.index = index;
+        if (device->used && foreign_put(&trace->foreign, &event) != 0)
+            return -1;
+    }
+    for (const struct kineto_metric *metric = trace->metrics; metric; metric = metric->hh.next) {
+        struct event event = {.kind = EVENT_METRIC,
+                              .device = EVENT_NO_DEVICE,
+                              .name = metric->name,
+                              .metric.id = metric->id};
+        if (foreign_put(&trace->foreign, &event) != 0)
+            return -1;
+    }
+    return 0;
+}
+
+void kineto_trace_free(struct kineto_trace *trace)
+{
+    HASH_RELEASE(trace->metrics, free);
+    foreign_free(&trace->foreign);
+}
