@@ -1,0 +1,37 @@
+# The simulated libraries, in build/sim. README.md describes them.
+set(CMAKE_C_VISIBILITY_PRESET default)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/sim)
+find_path(CUPTI_LIBRARY_DIR libcupti.so.13 HINTS ${CUDA_LIBRARY_DIR} ${CUPTI_HEADERS}/../lib64)
+
+function(add_simulated_library name version folder)
+  list(TRANSFORM ARGN APPEND /*.c OUTPUT_VARIABLE patterns)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.c ${patterns})
+  set(table ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/calls.txt)
+  if(EXISTS ${table})
+    set(entries ${CMAKE_CURRENT_BINARY_DIR}/${folder}_entries.c)
+    add_custom_command(OUTPUT ${entries} DEPENDS generate.py ${table}
+      COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/generate.py ${folder} ${table}
+              ${entries} ${CUDA_INCLUDE_DIRS} VERBATIM)
+    # Hundreds of small functions: they build in half the time like this, and run no slower.
+    set_source_files_properties(${entries} PROPERTIES COMPILE_OPTIONS "-O1;-g0")
+    list(APPEND sources ${entries})
+  endif()
+  set(map ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/exports.map)
+  add_library(sim_${name} SHARED ${sources})
+  set_target_properties(sim_${name} PROPERTIES OUTPUT_NAME ${name} SOVERSION ${version}
+                        LINK_DEPENDS ${map})
+  target_include_directories(sim_${name} PRIVATE . ${ARGN})
+  target_include_directories(sim_${name} SYSTEM PUBLIC ${CUDA_INCLUDE_DIRS})
+  target_link_libraries(sim_${name} PRIVATE Threads::Threads ${CMAKE_DL_LIBS} m)
+  # Like the real ones, they cannot be unloaded, and their own calls cannot be interposed.
+  target_link_options(sim_${name} PRIVATE LINKER:--version-script=${map},-Bsymbolic-functions,-z,nodelete)
+endfunction()
+
+add_simulated_library(cuda 1 driver)
+target_sources(sim_cuda PRIVATE control.c)
+add_simulated_library(cudart 13 runtime)
+add_simulated_library(cupti 13 cupti counters)
+target_compile_definitions(sim_cupti PRIVATE SIM_REAL_CUPTI_DIR="${CUPTI_LIBRARY_DIR}")
+target_link_libraries(sim_cudart PRIVATE sim_cuda)
+target_link_libraries(sim_cupti PRIVATE sim_cuda)
+add_custom_target(sim DEPENDS sim_cuda sim_cudart sim_cupti)

@@ -1,0 +1,485 @@
+/* Activity records and the buffers that carry them. Records are written at once with their modelled
+ * times, and a buffer is held back until the last of those has passed. */
+#include <pthread.h>
+#include <signal.h>
+#include <stddef.h>
+#include <unistd.h>
+#include <utlist.h>
+
+#include "cupti/tool.h"
+
+enum {
+    OPEN_BUFFERS = 4,
+    DELIVERY_PERIOD_US = 10000,
+    LARGEST_RECORD_BYTES = 256,
+    ATTRIBUTE_COUNT = 11
+};
+
+/* Record sizes, newest version first. Work on the GPU also has the offsets of its times and graph.
+ */
+#define WORK(type) offsetof(type, start), offsetof(type, graphId)
+static const struct layout {
+    struct {
+        uint32_t since_version;
+        uint32_t bytes;
+    } sizes[3];
+    size_t times_offset, graph_offset;
+} layouts[CUPTI_ACTIVITY_KIND_COUNT] = {
+    [CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL] = {{{130100, 224}, {130000, 216}, {0, 208}},
+                                               WORK(CUpti_ActivityKernel10)},
+    [CUPTI_ACTIVITY_KIND_MEMCPY] = {{{26, 96}, {0, 88}}, WORK(CUpti_ActivityMemcpy6)},
+    [CUPTI_ACTIVITY_KIND_MEMCPY2] = {{{0, 96}}, WORK(CUpti_ActivityMemcpyPtoP4)},
+    [CUPTI_ACTIVITY_KIND_MEMSET] = {{{0, 88}}, WORK(CUpti_ActivityMemset4)},
+    [CUPTI_ACTIVITY_KIND_GRAPH_TRACE] = {{{0, 56}}, offsetof(CUpti_ActivityGraphTrace2, start), 0},
+    [CUPTI_ACTIVITY_KIND_MEMORY2] = {.sizes = {{0, 128}}},
+    [CUPTI_ACTIVITY_KIND_MEMORY_POOL] = {.sizes = {{130000, 80}, {0, 72}}},
+    [CUPTI_ACTIVITY_KIND_SYNCHRONIZATION] = {.sizes = {{26, 56}, {0, 40}}},
+    [CUPTI_ACTIVITY_KIND_UNIFIED_MEMORY_COUNTER] = {.sizes = {{26, 104}, {0, 64}}},
+    [CUPTI_ACTIVITY_KIND_DEVICE] = {.sizes = {{130200, 192}, {0, 184}}},
+    [CUPTI_ACTIVITY_KIND_CONTEXT] = {.sizes = {{130100, 40}, {0, 32}}},
+    [CUPTI_ACTIVITY_KIND_STREAM] = {.sizes = {{0, sizeof(CUpti_ActivityStream)}}},
+    [CUPTI_ACTIVITY_KIND_OVERHEAD] = {.sizes = {{0, 56}}},
+    [CUPTI_ACTIVITY_KIND_RUNTIME] = {.sizes = {{0, 40}}},
+    [CUPTI_ACTIVITY_KIND_DRIVER] = {.sizes = {{0, 40}}},
+};
+
+struct buffer {
+    uint8_t *data;
+    size_t size_bytes, used_bytes, records, max_records;
+    uint64_t complete_ns;
+    bool is_full;
+    struct buffer *next;
+};
+
+/* `lock` guards the buffers. `delivery` is held, before it, from choosing buffers to returning
+ * them. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER, delivery = PTHREAD_MUTEX_INITIALIZER;
+static struct buffer *buffers, *open_buffers[OPEN_BUFFERS];
+static uint64_t work_count;
+static _Atomic CUpti_BuffersCallbackRequestFunc request_buffer;
+static _Atomic CUpti_BuffersCallbackCompleteFunc complete_buffer;
+static _Atomic bool enabled_kinds[CUPTI_ACTIVITY_KIND_COUNT], hides_polls, is_flushing;
+static _Atomic size_t dropped_count;
+static _Atomic uint64_t attributes[ATTRIBUTE_COUNT] = {
+    [CUPTI_ACTIVITY_ATTR_DEVICE_BUFFER_SIZE] = 3200000,
+    [CUPTI_ACTIVITY_ATTR_DEVICE_BUFFER_POOL_LIMIT] = 250,
+};
+
+static size_t activity_size(CUpti_ActivityKind kind)
+{
+    size_t i = 0;
+    if (kind >= CUPTI_ACTIVITY_KIND_COUNT) {
+        return 0;
+    }
+    while (layouts[kind].sizes[i].since_version > sim_controls.cupti_version) {
+        i++;
+    }
+    return layouts[kind].sizes[i].bytes;
+}
+
+static struct buffer *activity_request(void)
+{
+    struct sim_thread *thread = sim_this_thread();
+    enum sim_place place = thread->place;
+    struct buffer given = {0};
+    thread->place = SIM_IN_BUFFER_CALLBACK;
+    request_buffer(&given.data, &given.size_bytes, &given.max_records);
+    thread->place = place;
+    if (!given.data) {
+        if (sim_controls.cupti_version < 27) {
+            sim_breach("a null buffer crashes CUPTI before 12.9");
+        }
+        return NULL;
+    }
+    if ((uintptr_t)given.data % 8 || given.size_bytes < LARGEST_RECORD_BYTES) {
+        sim_breach("an activity buffer is misaligned or tiny");
+    }
+    if (attributes[CUPTI_ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER] &&
+        (given.data[0] || memcmp(given.data, given.data + 1, given.size_bytes - 1) != 0)) {
+        sim_breach("an activity buffer was declared zeroed, and is not");
+    }
+    struct buffer *buffer = sim_calloc(1, sizeof *buffer);
+    *buffer = given;
+    LL_PREPEND(buffers, buffer);
+    return buffer;
+}
+
+/* Unless call order is asked for, a buffer fills from its end. */
+static uint8_t *activity_first_record(const struct buffer *buffer)
+{
+    return buffer->data +
+           (sim_controls.call_order ? 0 : buffer->size_bytes / 8 * 8 - buffer->used_bytes);
+}
+
+static uint8_t *activity_reserve(size_t size_bytes, uint64_t complete_ns)
+{
+    struct buffer **open = &open_buffers[sim_controls.cupti_version >= 130000
+                                             ? sim_this_thread()->number % OPEN_BUFFERS
+                                             : 0];
+    struct buffer *buffer = *open;
+    if (buffer && (buffer->used_bytes + size_bytes > buffer->size_bytes ||
+                   (buffer->max_records && buffer->records == buffer->max_records))) {
+        buffer->is_full = true;
+        buffer = NULL;
+    }
+    *open = buffer = buffer ? buffer : activity_request();
+    if (!buffer) {
+        return NULL;
+    }
+    buffer->used_bytes += size_bytes;
+    buffer->records++;
+    buffer->complete_ns = complete_ns > buffer->complete_ns ? complete_ns : buffer->complete_ns;
+    return activity_first_record(buffer) +
+           (sim_controls.call_order ? buffer->used_bytes - size_bytes : 0);
+}
+
+static bool activity_is_wanted(const void *record, CUpti_ActivityKind kind)
+{
+    const CUpti_ActivitySynchronization2 *wait = record;
+    uint32_t graph_id = 0;
+    if (kind == CUPTI_ACTIVITY_KIND_RUNTIME || kind == CUPTI_ACTIVITY_KIND_DRIVER) {
+        return request_buffer != NULL;
+    }
+    if (!enabled_kinds[kind] &&
+        !(kind == CUPTI_ACTIVITY_KIND_MEMCPY2 && enabled_kinds[CUPTI_ACTIVITY_KIND_MEMCPY])) {
+        return false;
+    }
+    if (kind == CUPTI_ACTIVITY_KIND_SYNCHRONIZATION) {
+        bool is_device_wait = wait->type == CUPTI_ACTIVITY_SYNCHRONIZATION_TYPE_CONTEXT_SYNCHRONIZE;
+        return !(hides_polls && wait->returnValue) &&
+               !(is_device_wait && sim_controls.cupti_version == 130000);
+    }
+    if (layouts[kind].graph_offset) {
+        memcpy(&graph_id, (const char *)record + layouts[kind].graph_offset, sizeof graph_id);
+    }
+    return !(graph_id && enabled_kinds[CUPTI_ACTIVITY_KIND_GRAPH_TRACE]);
+}
+
+static bool activity_is_nth(uint64_t every)
+{
+    return every && work_count % every == 0;
+}
+
+static void activity_spoil_times(uint8_t *times)
+{
+    uint64_t span[2];
+    memcpy(span, times, sizeof span);
+    if (activity_is_nth(sim_controls.zero_every)) {
+        span[0] = span[1] = 0;
+    } else if (activity_is_nth(sim_controls.backwards_every)) {
+        span[1] = span[0] - 1000;
+    }
+    memcpy(times, span, sizeof span);
+}
+
+void activity_add(const void *record, size_t size_bytes, uint64_t complete_ns)
+{
+    CUpti_ActivityKind kind = ((const CUpti_Activity *)record)->kind;
+    size_t own_bytes = activity_size(kind);
+    if (own_bytes == 0 || !activity_is_wanted(record, kind)) {
+        return;
+    }
+    size_t times_offset = layouts[kind].times_offset;
+    pthread_mutex_lock(&lock);
+    work_count += times_offset != 0;
+    bool is_dropped = times_offset && activity_is_nth(sim_controls.drop_every);
+    uint8_t *place = is_dropped ? NULL : activity_reserve(own_bytes, complete_ns);
+    if (place) {
+        memset(place, 0, own_bytes);
+        memcpy(place, record, size_bytes < own_bytes ? size_bytes : own_bytes);
+        if (times_offset) {
+            activity_spoil_times(place + times_offset);
+        }
+    } else {
+        dropped_count++;
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+CUptiResult cuptiActivityGetNextRecord(uint8_t *buffer, size_t validBufferSizeBytes,
+                                       CUpti_Activity **record)
+{
+    if (!buffer || !record) {
+        return CUPTI_ERROR_INVALID_PARAMETER;
+    }
+    SIM_CUPTI_ENTER();
+    size_t offset =
+        *record ? (size_t)((uint8_t *)*record - buffer) + activity_size((*record)->kind) : 0;
+    if (offset >= validBufferSizeBytes) {
+        return CUPTI_ERROR_MAX_LIMIT_REACHED;
+    }
+    CUpti_Activity *next = (CUpti_Activity *)(buffer + offset);
+    if (activity_size(next->kind) == 0) {
+        return CUPTI_ERROR_INVALID_KIND;
+    }
+    if (offset + activity_size(next->kind) > validBufferSizeBytes) {
+        return CUPTI_ERROR_MAX_LIMIT_REACHED;
+    }
+    *record = next;
+    return CUPTI_SUCCESS;
+}
+
+static void activity_zero_unfinished(const struct buffer *buffer)
+{
+    uint64_t now_ns = sim_timestamp(sim_now_ns());
+    for (uint8_t *record = buffer->data; record < buffer->data + buffer->used_bytes;) {
+        CUpti_ActivityKind kind = ((const CUpti_Activity *)record)->kind;
+        uint64_t *times = (uint64_t *)(record + layouts[kind].times_offset);
+        if (layouts[kind].times_offset && times[1] > now_ns) {
+            times[0] = times[1] = 0;
+        }
+        record += activity_size(kind);
+    }
+}
+
+static void activity_return(struct buffer *buffer)
+{
+    uint8_t *first = activity_first_record(buffer);
+    uint8_t *stale =
+        first > buffer->data + buffer->used_bytes ? first : buffer->data + buffer->used_bytes;
+    memmove(buffer->data, first, buffer->used_bytes);
+    memset(stale, 0, (size_t)(first + buffer->used_bytes - stale));
+    if (buffer->complete_ns > sim_now_ns()) {
+        activity_zero_unfinished(buffer);
+    }
+    struct sim_thread *thread = sim_this_thread();
+    enum sim_place place = thread->place;
+    thread->place = SIM_IN_BUFFER_CALLBACK;
+    complete_buffer(NULL, 0, buffer->data, buffer->size_bytes, buffer->used_bytes);
+    thread->place = place;
+    free(buffer);
+}
+
+enum reach {
+    FULL_AND_COMPLETE,
+    COMPLETE,
+    EVERY_BUFFER
+};
+
+static void activity_deliver(enum reach reach)
+{
+    struct buffer *chosen = NULL;
+    pthread_mutex_lock(&delivery);
+    pthread_mutex_lock(&lock);
+    uint64_t now_ns = sim_now_ns();
+    for (struct buffer **link = &buffers, **tail = &chosen; *link;) {
+        struct buffer *buffer = *link;
+        if (reach != EVERY_BUFFER &&
+            (buffer->complete_ns > now_ns || (reach != COMPLETE && !buffer->is_full))) {
+            link = &buffer->next;
+            continue;
+        }
+        for (size_t i = 0; i < OPEN_BUFFERS; i++) {
+            open_buffers[i] = open_buffers[i] == buffer ? NULL : open_buffers[i];
+        }
+        *link = buffer->next;
+        buffer->next = NULL;
+        *tail = buffer;
+        tail = &buffer->next;
+    }
+    pthread_mutex_unlock(&lock);
+    for (struct buffer *next = NULL; chosen; chosen = next) {
+        next = chosen->next;
+        activity_return(chosen);
+    }
+    pthread_mutex_unlock(&delivery);
+}
+
+static void *activity_work(void *unused)
+{
+    for (;;) {
+        usleep(DELIVERY_PERIOD_US);
+        activity_deliver(FULL_AND_COMPLETE);
+    }
+    return unused;
+}
+
+static void activity_start_worker(void)
+{
+    pthread_t worker;
+    sigset_t all;
+    sigset_t previous;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    if (pthread_create(&worker, NULL, activity_work, NULL) == 0) {
+        pthread_detach(worker);
+    }
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+}
+
+CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc funcBufferRequested,
+                                           CUpti_BuffersCallbackCompleteFunc funcBufferCompleted)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    SIM_CUPTI_ENTER();
+    if (!funcBufferRequested || !funcBufferCompleted) {
+        return CUPTI_ERROR_INVALID_PARAMETER;
+    }
+    complete_buffer = funcBufferCompleted;
+    request_buffer = funcBufferRequested;
+    pthread_once(&once, activity_start_worker);
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiActivityFlushAll(uint32_t flag)
+{
+    SIM_CUPTI_ENTER();
+    if (sim_this_thread()->place > SIM_IN_API_CALLBACK) {
+        sim_breach("a flush from a buffer or resource callback deadlocks");
+    }
+    if (atomic_exchange(&is_flushing, true)) {
+        sim_breach("concurrent flushes deadlock");
+    }
+    activity_deliver(flag & CUPTI_ACTIVITY_FLAG_FLUSH_FORCED ? EVERY_BUFFER : COMPLETE);
+    is_flushing = false;
+    return CUPTI_SUCCESS;
+}
+
+static void activity_set_kind(CUpti_ActivityKind kind, bool is_enabled)
+{
+    enabled_kinds[kind] = is_enabled;
+    if (kind == CUPTI_ACTIVITY_KIND_RUNTIME || kind == CUPTI_ACTIVITY_KIND_DRIVER) {
+        bool is_driver = kind == CUPTI_ACTIVITY_KIND_DRIVER;
+        for (size_t id = 0; id < SIM_MAX_CALLBACK_ID; id++) {
+            tool_observer.api_records[is_driver ? CUPTI_CB_DOMAIN_DRIVER_API
+                                                : CUPTI_CB_DOMAIN_RUNTIME_API][id] = is_enabled;
+        }
+        tool_observer.has_api_records =
+            enabled_kinds[CUPTI_ACTIVITY_KIND_RUNTIME] || enabled_kinds[CUPTI_ACTIVITY_KIND_DRIVER];
+    }
+}
+
+void activity_stop(void)
+{
+    for (unsigned kind = 0; kind < CUPTI_ACTIVITY_KIND_COUNT; kind++) {
+        activity_set_kind(kind, false);
+    }
+}
+
+CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind)
+{
+    SIM_CUPTI_ENTER();
+    if (kind == CUPTI_ACTIVITY_KIND_INVALID || kind >= CUPTI_ACTIVITY_KIND_COUNT) {
+        return CUPTI_ERROR_INVALID_KIND;
+    }
+    if (!request_buffer) {
+        sim_breach("kind %u was enabled before the buffer callbacks were registered", kind);
+    }
+    if (kind == CUPTI_ACTIVITY_KIND_KERNEL) {
+        sim_breach("the KERNEL kind serializes the program: use CONCURRENT_KERNEL");
+    }
+    activity_set_kind(kind, true);
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiActivityEnableAndDump(CUpti_ActivityKind kind)
+{
+    CUptiResult result = cuptiActivityEnable(kind);
+    if (result == CUPTI_SUCCESS) {
+        sim_dump(kind);
+    }
+    return result;
+}
+
+CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind)
+{
+    SIM_CUPTI_ENTER();
+    if (kind >= CUPTI_ACTIVITY_KIND_COUNT) {
+        return CUPTI_ERROR_INVALID_KIND;
+    }
+    activity_set_kind(kind, false);
+    return CUPTI_SUCCESS;
+}
+
+static CUptiResult activity_enable_api(CUpti_CallbackDomain domain, CUpti_CallbackId id,
+                                       bool is_enabled)
+{
+    if (id >= SIM_MAX_CALLBACK_ID) {
+        return CUPTI_ERROR_INVALID_PARAMETER;
+    }
+    tool_observer.api_records[domain][id] = is_enabled;
+    tool_observer.has_api_records = tool_observer.has_api_records || is_enabled;
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiActivityEnableDriverApi(CUpti_CallbackId cbid, uint8_t enable)
+{
+    SIM_CUPTI_ENTER();
+    return activity_enable_api(CUPTI_CB_DOMAIN_DRIVER_API, cbid, enable);
+}
+
+CUptiResult cuptiActivityEnableRuntimeApi(CUpti_CallbackId cbid, uint8_t enable)
+{
+    SIM_CUPTI_ENTER();
+    return activity_enable_api(CUPTI_CB_DOMAIN_RUNTIME_API, cbid, enable);
+}
+
+CUptiResult cuptiActivityEnableAllSyncRecords(uint8_t enable)
+{
+    SIM_CUPTI_ENTER();
+    hides_polls = !enable;
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiActivityGetNumDroppedRecords(CUcontext context, uint32_t streamId, size_t *dropped)
+{
+    (void)context, (void)streamId;
+    SIM_CUPTI_ENTER();
+    *dropped = atomic_exchange(&dropped_count, 0);
+    return CUPTI_SUCCESS;
+}
+
+static CUptiResult activity_attribute(CUpti_ActivityAttribute attribute, size_t *size_bytes,
+                                      void *value, bool is_set)
+{
+    bool is_byte = attribute == CUPTI_ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER ||
+                   attribute == CUPTI_ACTIVITY_ATTR_MEM_ALLOCATION_TYPE_HOST_PINNED ||
+                   attribute == CUPTI_ACTIVITY_ATTR_PER_THREAD_ACTIVITY_BUFFER;
+    size_t own_bytes = is_byte ? 1 : sizeof(size_t);
+    if ((unsigned)attribute >= ATTRIBUTE_COUNT || !size_bytes || !value) {
+        return CUPTI_ERROR_INVALID_PARAMETER;
+    }
+    if (*size_bytes < own_bytes) {
+        return CUPTI_ERROR_PARAMETER_SIZE_NOT_SUFFICIENT;
+    }
+    uint64_t own = attributes[attribute];
+    memcpy(is_set ? (void *)&own : value, is_set ? value : (void *)&own, own_bytes);
+    attributes[attribute] = own;
+    *size_bytes = own_bytes;
+    return CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiActivitySetAttribute(CUpti_ActivityAttribute attr, size_t *valueSize, void *value)
+{
+    SIM_CUPTI_ENTER();
+    return activity_attribute(attr, valueSize, value, true);
+}
+
+CUptiResult cuptiActivityGetAttribute(CUpti_ActivityAttribute attr, size_t *valueSize, void *value)
+{
+    SIM_CUPTI_ENTER();
+    return activity_attribute(attr, valueSize, value, false);
+}
+
+/* Full buffers are delivered anyway, and a flush period delivers no others. */
+CUptiResult cuptiActivityFlushPeriod(uint32_t time)
+{
+    (void)time;
+    return sim_cupti_enter(__func__);
+}
+
+/* Kernels do not run, so no page ever migrates. */
+CUptiResult
+cuptiActivityConfigureUnifiedMemoryCounter(CUpti_ActivityUnifiedMemoryCounterConfig *config,
+                                           uint32_t count)
+{
+    (void)config, (void)count;
+    SIM_CUPTI_ENTER();
+    return sim_is_initialized() ? CUPTI_SUCCESS : CUPTI_ERROR_NOT_INITIALIZED;
+}
+
+CUptiResult cuptiActivityRegisterTimestampCallback(CUpti_TimestampCallbackFunc funcTimestamp)
+{
+    (void)funcTimestamp;
+    sim_breach("a timestamp callback corrupts kernel times in CUPTI 12.6 to 13.0");
+}
