@@ -34,11 +34,14 @@ static FAST_THREAD_LOCAL struct {
 void counters_start(const struct counters_host *host)
 {
     const struct settings *settings = capture_settings();
-    counters.replays = settings->counters.count || settings->counter_group_count;
+    counters.replays = settings->counters.count > 0;
     if (settings->sample_period_ns)
         sampling_start(host, settings->sample_period_ns);
     if (counters.replays || settings->sample_period_ns)
         counters.host = host;
+    else if (settings->counter_group_count)
+        capture_note(NOTE_WARNING, "--counter-group does nothing alone: add --counters or "
+                                   "--sample-counters");
 }
 
 static struct context *find_context(CUcontext handle)

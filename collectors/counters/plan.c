@@ -2,10 +2,13 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
+#include "base/text.h"
 #include "collectors/capture.h"
 #include "collectors/counters/catalog.h"
 #include "collectors/cuda/metric_access.h"
+#include "filters/glob.h"
 
 /* Returns how many items the chip has. */
 static size_t add_items(struct metric_list *list, struct metric_host *host,
@@ -32,13 +35,12 @@ static int choose_per_kernel(struct plan *plan, struct metric_list *groups, stru
     size_t group_count = settings->counter_group_count;
     if (metric_list_add(&plan->metrics, plan->host, METRIC_DURATION, error) < 0)
         return -1;
-    size_t added = 0;
-    for (size_t i = 0; i <= group_count; i++) {
-        size_t group = (i + group_count) % (group_count + 1);
-        const struct text_list *items =
-            i ? &settings->counter_groups[group].metrics : &settings->counters;
+    size_t added = add_items(&plan->metrics, plan->host, &settings->counters, true);
+    add_items(&groups[group_count], plan->host, &settings->counters, false);
+    for (size_t i = 0; i < group_count; i++) {
+        const struct text_list *items = &settings->counter_groups[i].metrics;
         added += add_items(&plan->metrics, plan->host, items, true);
-        add_items(&groups[group], plan->host, items, false);
+        add_items(&groups[i], plan->host, items, false);
     }
     if (!added)
         return error_set(error, "%s has none of the metrics; `gpuprof counters` lists what it has",
@@ -57,19 +59,31 @@ static bool is_asked_for(const char *name, const struct metric_list *groups, siz
     return false;
 }
 
+/* The sampled metrics are fixed, so a group only picks among them: by name, base name or glob. */
+static bool names_sampled_metric(const struct text_list *items, const char *name)
+{
+    for (size_t i = 0; i < items->count; i++) {
+        const char *item = items->items[i];
+        if (glob_matches(item, name) || (text_starts_with(name, item) && name[strlen(item)] == '.'))
+            return true;
+    }
+    return false;
+}
+
 static void describe_metrics(struct plan *plan, enum metric_mode mode,
                              const struct metric_list *groups)
 {
     const struct settings *settings = capture_settings();
     size_t group_count = settings->counter_group_count;
     for (size_t i = 0; i < plan->metrics.count; i++) {
-        const struct metric *metric = &plan->metrics.items[i];
-        bool hidden =
-            i == plan->blocks_index && !is_asked_for(metric->name, groups, group_count + 1);
-        plan->ids[i] = hidden ? CATALOG_NO_ID : catalog_add_metric(metric, mode);
-        for (size_t group = 0; group < group_count && plan->ids[i] != CATALOG_NO_ID; group++) {
-            if (is_asked_for(metric->name, &groups[group], 1))
-                catalog_add_to_group(&settings->counter_groups[group], plan->ids[i]);
+        const char *name = plan->metrics.items[i].name;
+        bool hidden = i == plan->blocks_index && !is_asked_for(name, groups, group_count + 1);
+        plan->ids[i] = hidden ? CATALOG_NO_ID : catalog_add_metric(&plan->metrics.items[i], mode);
+        for (size_t g = 0; g < group_count && plan->ids[i] != CATALOG_NO_ID; g++) {
+            const struct counter_group *group = &settings->counter_groups[g];
+            if (mode == METRIC_SAMPLED ? names_sampled_metric(&group->metrics, name)
+                                       : is_asked_for(name, &groups[g], 1))
+                catalog_add_to_group(group, plan->ids[i]);
         }
     }
     catalog_record_groups();

@@ -1,0 +1,73 @@
+/* What the simulated range profiler and PM sampling share. README.md describes the model. */
+#pragma once
+
+#include <stddef.h>
+
+#include "cupti/extension.h"
+
+enum {
+    MODEL_GPU_LIMIT = 8
+};
+
+/* Starts a CUPTI function whose argument is `params`. */
+#define MODEL_ENTER(type)                                                 \
+    do {                                                                  \
+        SIM_CUPTI_ENTER();                                                \
+        model_require(params->structSize == type##_STRUCT_SIZE, __func__, \
+                      "has the wrong structSize");                        \
+    } while (0)
+#define MODEL_REQUIRE(condition, breach) model_require(condition, __func__, breach)
+
+void model_require(bool condition, const char *function, const char *breach);
+
+/* A control's value, and whether it is `choice`. */
+const char *model_control(const char *name);
+bool model_chose(const char *name, const char *choice);
+
+/* Guards all state of this folder. Call no sim_context_ function under it. */
+void model_lock(void);
+void model_unlock(void);
+
+enum model_session {
+    MODEL_RANGES,
+    MODEL_SAMPLES
+};
+
+/* Takes a GPU's counters, or says why not; and gives them back. Under the lock. */
+CUptiResult model_acquire(int device, enum model_session session);
+void model_release(int device, enum model_session session);
+
+/* The passes of a configuration image, by the real CUPTI. */
+size_t model_passes(const uint8_t *config, size_t config_size);
+
+/* A range or a sample. */
+struct model_row {
+    bool sampled;
+    uint64_t start_ns, end_ns;
+    double blocks, threads_per_block; /* of a kernel */
+    double busy_share;                /* of a sample */
+    uint64_t number;                  /* of a sample in its session, from 0 */
+};
+
+/* A counter data image. */
+struct model_image {
+    uint64_t magic;
+    uint64_t names_hash;
+    size_t capacity, count;
+    struct model_row rows[];
+};
+
+/* What GetCounterDataSize was asked for. */
+struct model_layout {
+    uint64_t names_hash;
+    size_t size;
+};
+
+struct model_layout model_layout(const char **names, size_t name_count, size_t row_count);
+void model_image_initialize(uint8_t *bytes, size_t size, const struct model_layout *layout);
+/* A breach unless the bytes were initialized. */
+struct model_image *model_image(const uint8_t *bytes, size_t size);
+
+/* Under the lock, for each kernel. */
+void ranges_on_kernel(struct sim_kernel_run *run);
+void samples_on_kernel(const struct sim_kernel_run *run);
