@@ -129,9 +129,12 @@ static int settings_gather(struct settings *settings, struct setting_values *val
     for (enum setting_id id = 0; environment && id < SETTING_ID_COUNT; id++)
         if (settings_gather_variable(values, id, error) < 0)
             return -1;
-    if (settings_winner(values, SETTING_CONFIG))
-        return error_set(error, "this build reads no config file");
-    (void)settings;
+    const struct setting_value *config = settings_winner(values, SETTING_CONFIG);
+    if (!config || !*config->text)
+        return 0;
+    const char *origin = config->origin;
+    if (config_file_read(config->text, values, &settings->notes, error) < 0)
+        return error_prefix(error, "%s", origin);
     return 0;
 }
 

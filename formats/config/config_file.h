@@ -4,6 +4,7 @@
 #include "formats/settings_values.h"
 
 #define CONFIG_SIZE_LIMIT (1 << 20)
+#define CONFIG_VALUE_LIMIT 10000
 
 /* Data sources. The second one's legacy_config holds "FLAG=VALUE;" for any setting. */
 #define CONFIG_COUNTER_SOURCE "gpu.counters"
