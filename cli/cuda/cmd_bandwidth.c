@@ -1,0 +1,300 @@
+/* gpuprof bandwidth: how fast this machine copies. */
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "analysis/bandwidth.h"
+#include "base/macros.h"
+#include "base/units.h"
+#include "cli/command.h"
+#include "cli/cuda/copy_bench.h"
+#include "cli/cuda/json_out.h"
+#include "cli/progress.h"
+#include "collectors/cuda/gpu.h"
+
+enum {
+    SMALLEST_BYTES = 1024,
+    SIZE_LIMIT = 10, /* each four times the last, so up to 256 MiB */
+    ITERATION_LIMIT = 1000000
+};
+
+static const struct route {
+    enum copy_direction direction;
+    enum memory_kind memory;
+    const char *title;
+    bool crosses_pcie;
+} routes[] = {
+    {COPY_HOST_TO_DEVICE, MEMORY_PINNED, "host>GPU", true},
+    {COPY_HOST_TO_DEVICE, MEMORY_PAGEABLE, "host>GPU", true},
+    {COPY_DEVICE_TO_HOST, MEMORY_PINNED, "GPU>host", true},
+    {COPY_DEVICE_TO_HOST, MEMORY_PAGEABLE, "GPU>host", true},
+    {COPY_DEVICE_TO_DEVICE, MEMORY_DEVICE, "in GPU", false},
+    {COPY_HOST_TO_HOST, MEMORY_PINNED, "in host", false},
+    {COPY_HOST_TO_HOST, MEMORY_PAGEABLE, "in host", false},
+    {COPY_PEER_TO_PEER, MEMORY_DEVICE, "GPU>peer", false}, /* last, since it may be missing */
+};
+
+struct request {
+    uint64_t warmup, iterations;
+    size_t size_count;
+    int first_gpu, gpu_count, visible_count;
+};
+
+struct survey {
+    struct gpu gpu;
+    double pcie_peak_gbps; /* NaN if unknown */
+    int peer;
+    size_t route_count;
+    struct bandwidth rates[COUNT_OF(routes)][SIZE_LIMIT];
+};
+
+static size_t size_at(size_t index)
+{
+    return (size_t)SMALLEST_BYTES << 2 * index;
+}
+
+static int read_count(const struct arguments *arguments, const char *flag, uint64_t most,
+                      uint64_t *count, struct error *error)
+{
+    const char *text = arguments_value(arguments, flag, NULL);
+    if (text && units_parse_count(text, most, count, error) < 0)
+        return error_prefix(error, "--%s", flag);
+    return 0;
+}
+
+static int read_request(const struct arguments *arguments, struct request *request,
+                        struct error *error)
+{
+    *request = (struct request){.warmup = BANDWIDTH_WARMUP_ITERATIONS,
+                                .iterations = BANDWIDTH_BENCHMARK_ITERATIONS};
+    uint64_t most_bytes, device = 0;
+    if (read_count(arguments, "warmup", ITERATION_LIMIT, &request->warmup, error) < 0 ||
+        read_count(arguments, "iterations", ITERATION_LIMIT, &request->iterations, error) < 0)
+        return -1;
+    if (!request->iterations)
+        return error_set(error, "--iterations: 0 would measure nothing; give 1 or more");
+    if (units_parse_bytes(arguments_value(arguments, "max-bytes", "256M"), &most_bytes, error) < 0)
+        return error_prefix(error, "--max-bytes");
+    if (most_bytes < size_at(0) || most_bytes > size_at(SIZE_LIMIT - 1))
+        return error_set(error, "--max-bytes: give a size from 1K to 256M");
+    while (size_at(request->size_count) <= most_bytes)
+        request->size_count++;
+
+    request->visible_count = gpu_count(error);
+    if (request->visible_count < 0)
+        return -1;
+    if (!request->visible_count)
+        return error_set(error, "there is no GPU to measure: check CUDA_VISIBLE_DEVICES");
+    if (read_count(arguments, "device", (uint64_t)request->visible_count - 1, &device, error) < 0)
+        return -1;
+    request->first_gpu = (int)device;
+    request->gpu_count = arguments_has(arguments, "device") ? 1 : request->visible_count;
+    return 0;
+}
+
+static int measure_cell(struct copy_bench *bench, const struct request *request,
+                        const struct route *route, size_t size_bytes, struct bandwidth *rates,
+                        struct error *error)
+{
+    for (uint64_t i = 0; i < request->warmup + request->iterations; i++) {
+        int64_t elapsed_ns;
+        if (copy_bench_time(bench, route->direction, route->memory, size_bytes, &elapsed_ns,
+                            error) < 0)
+            return -1;
+        if (i >= request->warmup)
+            bandwidth_record(rates, size_bytes, elapsed_ns);
+    }
+    return 0;
+}
+
+static int measure_gpu(const struct request *request, int index, struct survey *survey,
+                       struct progress *progress, struct error *error)
+{
+    int ordinal = request->first_gpu + index;
+    if (gpu_describe(ordinal, &survey->gpu, error) < 0)
+        return -1;
+    double peak = bandwidth_pcie_peak_gbps(survey->gpu.pcie_generation, survey->gpu.pcie_lanes);
+    survey->pcie_peak_gbps = peak > 0 ? peak : NAN;
+    struct copy_bench *bench =
+        copy_bench_open(ordinal, request->visible_count, size_at(request->size_count - 1), error);
+    if (!bench)
+        return -1;
+    survey->peer = copy_bench_peer(bench);
+    survey->route_count = COUNT_OF(routes) - (survey->peer < 0);
+
+    int status = 0;
+    size_t cells = survey->route_count * request->size_count;
+    for (size_t cell = 0; status == 0 && cell < cells; cell++) {
+        size_t route = cell / request->size_count, size = cell % request->size_count;
+        progress_update(progress, (index + (double)cell / (double)cells) / request->gpu_count);
+        status = measure_cell(bench, request, &routes[route], size_at(size),
+                              &survey->rates[route][size], error);
+    }
+    copy_bench_close(bench);
+    return status;
+}
+
+/* NaN where there is none. */
+static double pcie_share(const struct survey *survey, size_t route, double gbps)
+{
+    if (!routes[route].crosses_pcie || isnan(survey->pcie_peak_gbps))
+        return NAN;
+    return bandwidth_utilization(gbps, survey->pcie_peak_gbps);
+}
+
+static void print_text_heading(const struct survey *survey)
+{
+    const struct gpu *gpu = &survey->gpu;
+    printf("GPU %d: %s", gpu->ordinal, gpu->name);
+    if (isnan(survey->pcie_peak_gbps))
+        printf(", PCIe link unknown");
+    else
+        printf(", PCIe %u x%u (%.1f GB/s at most)", gpu->pcie_generation, gpu->pcie_lanes,
+               survey->pcie_peak_gbps);
+    if (survey->peer >= 0)
+        printf(", peer GPU %d", survey->peer);
+    printf("\n\n%-8s", "GB/s");
+    for (size_t route = 0; route < survey->route_count; route++)
+        printf("%9s", routes[route].title);
+    printf("\n%-8s", "");
+    for (size_t route = 0; route < survey->route_count; route++)
+        printf("%9s", event_memory_kind_name(routes[route].memory));
+    putchar('\n');
+}
+
+static void print_text_shares(const struct request *request, const struct survey *survey)
+{
+    printf("%-8s", "of PCIe");
+    for (size_t route = 0; routes[route].crosses_pcie; route++) {
+        double best_gbps = 0;
+        for (size_t size = 0; size < request->size_count; size++)
+            best_gbps = MAX(best_gbps, survey->rates[route][size].effective_gbps);
+        printf("%8.0f%%", 100 * pcie_share(survey, route, best_gbps));
+    }
+    printf("  (at the best size)\n");
+}
+
+static void print_text(const struct request *request, const struct survey *survey)
+{
+    print_text_heading(survey);
+    for (size_t size = 0; size < request->size_count; size++) {
+        size_t kibibytes = size_at(size) >> 10;
+        printf("%3zu %-4s", kibibytes < 1024 ? kibibytes : kibibytes >> 10,
+               kibibytes < 1024 ? "KiB" : "MiB");
+        for (size_t route = 0; route < survey->route_count; route++)
+            printf("%9.2f", survey->rates[route][size].effective_gbps);
+        putchar('\n');
+    }
+    printf("\n%-8s", "latency");
+    for (size_t route = 0; route < survey->route_count; route++) {
+        const struct bandwidth *smallest = &survey->rates[route][0];
+        printf("%9s", units_duration(smallest->elapsed_ns / smallest->count).text);
+    }
+    putchar('\n');
+    if (!isnan(survey->pcie_peak_gbps))
+        print_text_shares(request, survey);
+}
+
+static void print_json_result(yajl_gen json, const struct survey *survey, size_t route, size_t size)
+{
+    const struct bandwidth *rates = &survey->rates[route][size];
+    json_out_object(json, NULL);
+    json_out_text(json, "direction", event_direction_name(routes[route].direction));
+    json_out_text(json, "memory", event_memory_kind_name(routes[route].memory));
+    json_out_whole(json, "bytes", (int64_t)size_at(size));
+    json_out_whole(json, "transfer_count", rates->count);
+    json_out_whole(json, "total_ns", rates->elapsed_ns);
+    json_out_real(json, "effective_bandwidth_gbps", rates->effective_gbps);
+    json_out_real(json, "avg_bandwidth_gbps", rates->avg_gbps);
+    json_out_real(json, "min_bandwidth_gbps", rates->min_gbps);
+    json_out_real(json, "max_bandwidth_gbps", rates->max_gbps);
+    json_out_real(json, "pcie_share", pcie_share(survey, route, rates->effective_gbps));
+    yajl_gen_map_close(json);
+}
+
+static void print_json_survey(yajl_gen json, const struct request *request,
+                              const struct survey *survey)
+{
+    const struct gpu *gpu = &survey->gpu;
+    json_out_object(json, NULL);
+    json_out_whole(json, "index", gpu->ordinal);
+    json_out_text(json, "name", gpu->name);
+    json_out_whole(json, "pcie_generation", gpu->pcie_generation ? (int)gpu->pcie_generation : -1);
+    json_out_whole(json, "pcie_lanes", gpu->pcie_lanes ? (int)gpu->pcie_lanes : -1);
+    json_out_real(json, "pcie_peak_gbps", survey->pcie_peak_gbps);
+    json_out_whole(json, "peer", survey->peer);
+    json_out_list(json, "results");
+    for (size_t route = 0; route < survey->route_count; route++) {
+        for (size_t size = 0; size < request->size_count; size++)
+            print_json_result(json, survey, route, size);
+    }
+    yajl_gen_array_close(json);
+    yajl_gen_map_close(json);
+}
+
+static int print_json(const struct request *request, const struct survey *surveys,
+                      struct error *error)
+{
+    yajl_gen json = json_out_begin();
+    if (!json)
+        return error_no_memory(error);
+    json_out_whole(json, "warmup", (int64_t)request->warmup);
+    json_out_whole(json, "iterations", (int64_t)request->iterations);
+    json_out_list(json, "devices");
+    for (int i = 0; i < request->gpu_count; i++)
+        print_json_survey(json, request, &surveys[i]);
+    yajl_gen_array_close(json);
+    json_out_end(json);
+    return 0;
+}
+
+static int run_bandwidth(const struct arguments *arguments, struct error *error)
+{
+    static const char *const formats[] = {"text", "json", NULL};
+    struct request request;
+    int as_json = arguments_choice(arguments, "format", formats, error);
+    if (as_json < 0 || read_request(arguments, &request, error) < 0)
+        return -1;
+    struct survey *surveys = calloc((size_t)request.gpu_count, sizeof *surveys);
+    if (!surveys)
+        return error_no_memory(error);
+
+    struct progress progress;
+    progress_start(&progress, "Measuring");
+    int status = 0;
+    for (int i = 0; status == 0 && i < request.gpu_count; i++)
+        status = measure_gpu(&request, i, &surveys[i], &progress, error);
+    progress_finish(&progress);
+
+    if (status == 0 && as_json)
+        status = print_json(&request, surveys, error);
+    for (int i = 0; status == 0 && !as_json && i < request.gpu_count; i++) {
+        fputs(i ? "\n" : "", stdout);
+        print_text(&request, &surveys[i]);
+    }
+    free(surveys);
+    return status;
+}
+
+static const struct command_option options[] = {
+    {"device", 0, "N", "measure only this GPU (default: each in turn)"},
+    {"warmup", 0, "N", "copies of each size before timing starts (default 3)"},
+    {"iterations", 0, "N", "timed copies of each size (default 10)"},
+    {"max-bytes", 0, "BYTES", "stop at this size (default 256M)"},
+    {"format", 0, "text|json", "how to print (default text)"},
+    {NULL, 0, NULL, NULL},
+};
+
+const struct command cmd_bandwidth = {
+    .name = "bandwidth",
+    .summary = "Measure how fast this machine copies to, from and between its GPUs",
+    .operands = "",
+    .description = "Times copies of 1 KiB to 256 MiB, in steps of four, in each direction, with "
+                   "pinned and with pageable host memory. A rate is bytes over time, and 1 GB/s is "
+                   "1e9 bytes a second. The latency is the mean time of a 1 KiB copy. Compare the "
+                   "rates with those that `gpuprof report` finds in a program.",
+    .examples = "gpuprof bandwidth\n"
+                "gpuprof bandwidth --device 1 --iterations 50 --format json",
+    .options = options,
+    .run = run_bandwidth,
+};

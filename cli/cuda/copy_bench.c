@@ -1,0 +1,191 @@
+#include "cli/cuda/copy_bench.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/units.h"
+#include "collectors/cuda/driver.h"
+
+#define BENCH_CALLS(X)           \
+    X(cuDeviceCanAccessPeer)     \
+    X(cuDevicePrimaryCtxRetain)  \
+    X(cuDevicePrimaryCtxRelease) \
+    X(cuCtxSetCurrent)           \
+    X(cuCtxEnablePeerAccess)     \
+    X(cuMemAlloc)                \
+    X(cuMemFree)                 \
+    X(cuMemAllocHost)            \
+    X(cuMemFreeHost)             \
+    X(cuMemcpyAsync)             \
+    X(cuMemcpyHtoDAsync)         \
+    X(cuMemcpyDtoHAsync)         \
+    X(cuMemcpyDtoDAsync)         \
+    X(cuMemcpyPeerAsync)         \
+    X(cuStreamCreate)            \
+    X(cuStreamDestroy)           \
+    X(cuEventCreate)             \
+    X(cuEventDestroy)            \
+    X(cuEventRecord)             \
+    X(cuEventSynchronize)
+
+struct copy_bench {
+#define MEMBER(name) __typeof__(name) *name; /* NOLINT(bugprone-macro-parentheses) */
+    BENCH_CALLS(MEMBER)
+#undef MEMBER
+    CUresult (*elapsed_ms)(float *, CUevent, CUevent);
+
+    int ordinal, peer;
+    CUcontext context, peer_context;
+    CUstream stream;
+    CUevent events[2];
+    CUdeviceptr device[2], on_peer;
+    void *pinned[2], *pageable[2];
+};
+
+/* Makes a call unless an earlier one has failed. */
+#define THEN(result, call) ((result) = (result) == CUDA_SUCCESS ? (call) : (result))
+
+static bool load_calls(struct copy_bench *bench)
+{
+    bool found = true;
+#define LOAD(name) found &= (bench->name = DRIVER_FUNCTION(name)) != NULL;
+    BENCH_CALLS(LOAD)
+#undef LOAD
+    /* CUDA 13's header picks a version that drivers before 12.8 lack. */
+    bench->elapsed_ms = (__typeof__(bench->elapsed_ms))driver_symbol("cuEventElapsedTime");
+    return found && bench->elapsed_ms;
+}
+
+static CUresult open_peer(struct copy_bench *bench, int gpu_count, size_t size_bytes)
+{
+    for (int step = 1; step < gpu_count && bench->peer < 0; step++) {
+        int other = (bench->ordinal + step) % gpu_count, reaches = 0;
+        if (bench->cuDeviceCanAccessPeer(&reaches, bench->ordinal, other) == CUDA_SUCCESS &&
+            reaches)
+            bench->peer = other;
+    }
+    if (bench->peer < 0)
+        return CUDA_SUCCESS;
+    CUresult result = bench->cuDevicePrimaryCtxRetain(&bench->peer_context, bench->peer);
+    THEN(result, bench->cuCtxSetCurrent(bench->peer_context));
+    THEN(result, bench->cuMemAlloc(&bench->on_peer, size_bytes));
+    THEN(result, bench->cuCtxSetCurrent(bench->context));
+    THEN(result, bench->cuCtxEnablePeerAccess(bench->peer_context, 0));
+    return result == CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED ? CUDA_SUCCESS : result;
+}
+
+static CUresult open_own(struct copy_bench *bench, size_t size_bytes)
+{
+    CUresult result = bench->cuDevicePrimaryCtxRetain(&bench->context, bench->ordinal);
+    THEN(result, bench->cuCtxSetCurrent(bench->context));
+    THEN(result, bench->cuStreamCreate(&bench->stream, CU_STREAM_NON_BLOCKING));
+    for (int i = 0; i < 2; i++) {
+        THEN(result, bench->cuEventCreate(&bench->events[i], CU_EVENT_DEFAULT));
+        THEN(result, bench->cuMemAlloc(&bench->device[i], size_bytes));
+        THEN(result, bench->cuMemAllocHost(&bench->pinned[i], size_bytes));
+        if (result != CUDA_SUCCESS)
+            return result;
+        bench->pageable[i] = malloc(size_bytes);
+        if (!bench->pageable[i])
+            return CUDA_ERROR_OUT_OF_MEMORY;
+        /* Untouched pages would be faulted in during a timed copy. */
+        memset(bench->pageable[i], 1, size_bytes);
+    }
+    return result;
+}
+
+struct copy_bench *copy_bench_open(int ordinal, int gpu_count, size_t size_bytes,
+                                   struct error *error)
+{
+    struct copy_bench *bench = calloc(1, sizeof *bench);
+    if (!bench) {
+        error_no_memory(error);
+        return NULL;
+    }
+    bench->ordinal = ordinal;
+    bench->peer = -1;
+    CUresult result = load_calls(bench) ? open_own(bench, size_bytes) : CUDA_ERROR_NOT_SUPPORTED;
+    THEN(result, open_peer(bench, gpu_count, size_bytes));
+    if (result == CUDA_SUCCESS)
+        return bench;
+
+    if (result == CUDA_ERROR_OUT_OF_MEMORY)
+        error_set(error, "GPU %d: no room for buffers of %s: free memory, or lower --max-bytes",
+                  ordinal, units_bytes(size_bytes).text);
+    else
+        error_set(error, "GPU %d cannot be set up (%s): `gpuprof doctor` checks the installation",
+                  ordinal, driver_result_name(result));
+    copy_bench_close(bench);
+    return NULL;
+}
+
+void copy_bench_close(struct copy_bench *bench)
+{
+    if (bench->on_peer && bench->cuCtxSetCurrent(bench->peer_context) == CUDA_SUCCESS)
+        bench->cuMemFree(bench->on_peer);
+    if (bench->context)
+        bench->cuCtxSetCurrent(bench->context);
+    for (int i = 0; i < 2; i++) {
+        if (bench->events[i])
+            bench->cuEventDestroy(bench->events[i]);
+        if (bench->device[i])
+            bench->cuMemFree(bench->device[i]);
+        if (bench->pinned[i])
+            bench->cuMemFreeHost(bench->pinned[i]);
+        free(bench->pageable[i]);
+    }
+    if (bench->stream)
+        bench->cuStreamDestroy(bench->stream);
+    if (bench->peer_context)
+        bench->cuDevicePrimaryCtxRelease(bench->peer);
+    if (bench->context)
+        bench->cuDevicePrimaryCtxRelease(bench->ordinal);
+    free(bench);
+}
+
+int copy_bench_peer(const struct copy_bench *bench)
+{
+    return bench->peer;
+}
+
+static CUresult queue_copy(struct copy_bench *bench, enum copy_direction direction,
+                           void *const *host, size_t size)
+{
+    switch (direction) {
+    case COPY_HOST_TO_DEVICE:
+        return bench->cuMemcpyHtoDAsync(bench->device[0], host[0], size, bench->stream);
+    case COPY_DEVICE_TO_HOST:
+        return bench->cuMemcpyDtoHAsync(host[1], bench->device[0], size, bench->stream);
+    case COPY_DEVICE_TO_DEVICE:
+        return bench->cuMemcpyDtoDAsync(bench->device[1], bench->device[0], size, bench->stream);
+    case COPY_PEER_TO_PEER:
+        return bench->cuMemcpyPeerAsync(bench->on_peer, bench->peer_context, bench->device[0],
+                                        bench->context, size, bench->stream);
+    default:
+        return bench->cuMemcpyAsync((uintptr_t)host[1], (uintptr_t)host[0], size, bench->stream);
+    }
+}
+
+int copy_bench_time(struct copy_bench *bench, enum copy_direction direction,
+                    enum memory_kind host_memory, size_t size_bytes, int64_t *elapsed_ns,
+                    struct error *error)
+{
+    void *const *host = host_memory == MEMORY_PINNED ? bench->pinned : bench->pageable;
+    float elapsed_ms = 0;
+    CUresult result = bench->cuEventRecord(bench->events[0], bench->stream);
+    int64_t start_ns = clock_boot_ns();
+    THEN(result, queue_copy(bench, direction, host, size_bytes));
+    THEN(result, bench->cuEventRecord(bench->events[1], bench->stream));
+    THEN(result, bench->cuEventSynchronize(bench->events[1]));
+    int64_t end_ns = clock_boot_ns();
+    THEN(result, bench->elapsed_ms(&elapsed_ms, bench->events[0], bench->events[1]));
+    if (result != CUDA_SUCCESS)
+        return error_set(error, "GPU %d: a %s copy of %s failed with %s", bench->ordinal,
+                         event_direction_name(direction), units_bytes(size_bytes).text,
+                         driver_result_name(result));
+    /* The GPU's events need not see a copy that it takes no part in. */
+    *elapsed_ns = direction == COPY_HOST_TO_HOST ? end_ns - start_ns
+                                                 : (int64_t)((double)elapsed_ms * NS_PER_MS);
+    return 0;
+}
