@@ -136,6 +136,13 @@ static int on_number(void *parser, const char *text, size_t size)
     return parser_deliver(parser, JSON_NUMBER, text, size);
 }
 
+static int on_boolean(void *context, int value)
+{
+    struct parser *parser = context;
+    const char *text = value ? "true" : "false";
+    return !parser->stream->booleans || parser_deliver(parser, JSON_BOOLEAN, text, strlen(text));
+}
+
 static void parser_prime(struct parser *parser, const char *text)
 {
     yajl_parse(parser->yajl, (const unsigned char *)text, strlen(text));
@@ -145,6 +152,7 @@ static void parser_prime(struct parser *parser, const char *text)
 static void parser_restart(struct parser *parser, unsigned depth, const char *last)
 {
     static const yajl_callbacks callbacks = {
+        .yajl_boolean = on_boolean,
         .yajl_number = on_number,
         .yajl_string = on_string,
         .yajl_start_map = on_object,

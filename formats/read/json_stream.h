@@ -19,7 +19,8 @@ enum json_token_type {
     JSON_CLOSE,
     JSON_KEY,
     JSON_STRING,
-    JSON_NUMBER /* as it is written; true, false and null give no token */
+    JSON_NUMBER, /* as it is written */
+    JSON_BOOLEAN /* "true" or "false", if asked for; null gives no token */
 };
 
 struct json_token {
@@ -33,6 +34,7 @@ struct json_stream {
     /* Returns 0, or -1 to stop, having set the error. */
     int (*take)(void *context, const struct json_token *token, struct error *error);
     void *context;
+    bool booleans;
     /*
      * `take` sets `record_depth` while it is inside an array of records, and else leaves it 0.
      * After bad syntax there, reading goes on at the next object whose first key is `record_key`.
