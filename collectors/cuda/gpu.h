@@ -10,7 +10,7 @@ struct gpu {
     int ordinal; /* in this process, so after CUDA_VISIBLE_DEVICES */
     char name[256];
     uint8_t uuid[16];
-    char pci_address[24]; /* as in /sys/bus/pci/devices */
+    char pci_address[32]; /* as in /sys/bus/pci/devices */
     uint32_t compute_major, compute_minor;
     uint32_t sm_count, warp_size;
     uint32_t max_threads_per_sm, max_blocks_per_sm, registers_per_sm;

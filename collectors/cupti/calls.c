@@ -1,0 +1,204 @@
+#include "collectors/cupti/calls.h"
+
+#include <string.h>
+
+#include "base/macros.h"
+#include "collectors/cupti/correlation.h"
+#include "collectors/cupti/errors.h"
+#include "collectors/cupti/follow.h"
+#include "collectors/cupti/graphs.h"
+#include "collectors/cupti/measure.h"
+#include "collectors/cupti/names.h"
+#include "collectors/cupti/streams.h"
+#include "collectors/cupti/tracing.h"
+#include "collectors/own_calls.h"
+#include "formats/call_role.h"
+
+/* A thread's outermost call. */
+struct open_call {
+    const struct site *site; /* NULL without one */
+    uint64_t launch, bytes;
+    uint32_t id;
+    uint8_t flags; /* event flags */
+    uint8_t marks; /* of its correlation entries */
+    bool decided;
+    bool has_turn; /* counters_exit is due; the only field that is used outside a window */
+};
+
+static FAST_THREAD_LOCAL struct open_call open_call;
+static bool is_replaying;
+
+void calls_start(void)
+{
+    is_replaying = counters_replay_is_on();
+}
+
+static bool calls_launches(const struct site *site)
+{
+    return site->role == CALL_LAUNCH || site->role == CALL_GRAPH_LAUNCH;
+}
+
+static void calls_open(const struct site *site, const CUpti_CallbackData *call)
+{
+    if (UNLIKELY(!call->correlationId))
+        tracing_demand_ids();
+    open_call = (struct open_call){.site = site, .id = call->correlationId};
+    capture_call_enter(site->name, site->name_size, site->role,
+                       correlation_of_call(call->correlationId));
+}
+
+static void calls_put_entry(uint32_t id, unsigned marks)
+{
+    correlation_put(
+        id, (struct correlation_entry){open_call.marks | marks, open_call.id, open_call.launch});
+}
+
+static bool calls_name_passes(const struct site *site, const CUpti_CallbackData *call)
+{
+    const void *parameters = call->functionParams;
+    if (!names_are_filtered)
+        return true;
+    if (site->action == SITE_LAUNCH)
+        return names_function_passes(((const cuLaunchKernel_params *)parameters)->f,
+                                     call->symbolName);
+    if (site->action == SITE_LAUNCH_EX)
+        return names_function_passes(((const cuLaunchKernelEx_params *)parameters)->f,
+                                     call->symbolName);
+    if (site->action == SITE_GRAPH_LAUNCH)
+        return graphs_name_passes(((const cuGraphLaunch_params *)parameters)->hGraph);
+    if (calls_launches(site))
+        return names_text_passes(site->role == CALL_LAUNCH ? call->symbolName : NULL);
+    return names_text_passes(site->role == CALL_COPY ? "memcpy" : "memset");
+}
+
+static struct verdict calls_decide(const struct site *site, const CUpti_CallbackData *call)
+{
+    struct verdict verdict = capture_decide(
+        calls_launches(site) ? ACTIVITY_LAUNCH : ACTIVITY_TRANSFER, calls_name_passes(site, call));
+    open_call.decided = true;
+    open_call.launch = verdict.launch;
+    open_call.flags |= verdict.flags;
+    open_call.marks = (verdict.flags & EVENT_SELECTED ? CORRELATION_SELECTED : 0) |
+                      (verdict.recorded ? 0 : CORRELATION_LEFT_OUT);
+    return verdict;
+}
+
+static COLD void calls_take_turn(const struct site *site, const CUpti_CallbackData *call,
+                                 const struct verdict *verdict)
+{
+    own_calls_depth++;
+    if (verdict->selected)
+        measure_enter(site, call, correlation_of_call(open_call.id), verdict);
+    else
+        counters_enter_other(call->context);
+    own_calls_depth--;
+    open_call.has_turn = true;
+}
+
+/* A driver call that queues work, outside stream capture. */
+static void calls_submit(const struct site *site, const CUpti_CallbackData *call)
+{
+    struct verdict verdict = {0};
+    if (open_call.site) {
+        if (!open_call.decided)
+            verdict = calls_decide(site, call);
+        bool due = site->role == CALL_LAUNCH && !(open_call.marks & CORRELATION_LEFT_OUT);
+        calls_put_entry(call->correlationId, due ? CORRELATION_KERNEL_DUE : 0);
+    } else {
+        /* Records stay on while a call from the last window is open. */
+        correlation_put(call->correlationId,
+                        (struct correlation_entry){CORRELATION_LEFT_OUT, call->correlationId, 0});
+    }
+    if (UNLIKELY(is_replaying) && calls_launches(site) && !open_call.has_turn)
+        calls_take_turn(site, call, &verdict);
+}
+
+static COLD void calls_follow_enter(const struct site *site, const CUpti_CallbackData *call)
+{
+    own_calls_depth++;
+    follow_enter(site, call);
+    own_calls_depth--;
+}
+
+void calls_enter(const struct site *site, const CUpti_CallbackData *call)
+{
+    if (!open_call.site && site->shown && tracing_begin_call())
+        calls_open(site, call);
+
+    bool captured = UNLIKELY(streams_any_capturing()) && site->of_driver && call->functionParams &&
+                    streams_is_capturing(sites_stream(site, call->functionParams));
+    if (captured)
+        open_call.flags |= site->action == SITE_END_CAPTURE ? 0 : EVENT_CAPTURED;
+    else if (site->submits)
+        calls_submit(site, call);
+    else if (open_call.site && (site->waits || call->correlationId != open_call.id))
+        calls_put_entry(call->correlationId, site->waits ? CORRELATION_WAIT : 0);
+
+    if (site->bytes_place && call->functionParams && !open_call.bytes)
+        memcpy(&open_call.bytes, (const char *)call->functionParams + site->bytes_place - 1,
+               sizeof(size_t));
+    if (site->action >= SITE_FIRST_FOLLOWED)
+        calls_follow_enter(site, call);
+}
+
+/* No kernel record is due for a launch that failed, or that the counters record themselves. */
+static COLD void calls_end_launch(const CUpti_CallbackData *call, int32_t result)
+{
+    uint32_t flags = 0;
+    if (open_call.has_turn) {
+        open_call.has_turn = false;
+        own_calls_depth++;
+        flags = counters_exit(result == CUDA_SUCCESS);
+        own_calls_depth--;
+    }
+    if (open_call.site && (flags || result != CUDA_SUCCESS)) {
+        open_call.flags |= flags;
+        calls_put_entry(call->correlationId, 0);
+    }
+}
+
+static void calls_close(int32_t result)
+{
+    const struct site *site = open_call.site;
+    if ((open_call.marks & CORRELATION_LEFT_OUT) && call_role_submits(site->role))
+        capture_call_discard();
+    else
+        capture_call_exit(&(struct call_outcome){
+            .result = result,
+            .flags =
+                call_role_submits(site->role) ? open_call.flags : open_call.flags & EVENT_CAPTURED,
+            .launch = open_call.launch,
+            .bytes = site->role == CALL_ALLOCATE ? open_call.bytes : 0,
+            .error = result ? errors_name(result, site->of_driver) : NULL});
+    open_call.site = NULL;
+    tracing_end_call();
+}
+
+void calls_exit(const struct site *site, const CUpti_CallbackData *call)
+{
+    /* Calls that return no status only ask, and have no callback. */
+    int32_t result = call->functionReturnValue ? *(const int32_t *)call->functionReturnValue : 0;
+    if (site->submits && UNLIKELY(open_call.has_turn || result))
+        calls_end_launch(call, result);
+    if (site->action >= SITE_FIRST_FOLLOWED) {
+        own_calls_depth++;
+        follow_exit(site, call, result);
+        own_calls_depth--;
+    }
+    if (site != open_call.site)
+        return;
+
+    /* The runtime can do its work without a driver call that CUPTI reports. */
+    if (UNLIKELY(!open_call.decided) && call_role_submits(site->role) && !result &&
+        !site->of_driver && !(open_call.flags & EVENT_CAPTURED)) {
+        calls_decide(site, call);
+        calls_put_entry(open_call.id, 0);
+    }
+    calls_close(result);
+}
+
+void calls_abandon(void)
+{
+    if (open_call.site)
+        calls_close(0);
+}

@@ -1,0 +1,170 @@
+/* The CUPTI collector: callbacks for calls, and activity records for what the GPU did. */
+#include "collectors/collector.h"
+
+#include <errno.h>
+#include <pthread.h>
+
+#include "base/clock.h"
+#include "base/macros.h"
+#include "collectors/cuda/driver.h"
+#include "collectors/cupti/buffers.h"
+#include "collectors/cupti/calls.h"
+#include "collectors/cupti/contexts.h"
+#include "collectors/cupti/eras.h"
+#include "collectors/cupti/graphs.h"
+#include "collectors/cupti/names.h"
+#include "collectors/cupti/streams.h"
+#include "collectors/cupti/tracing.h"
+#include "collectors/own_calls.h"
+
+static void collector_on_state(CUpti_CallbackId id, const CUpti_StateData *state)
+{
+    const char *cause = cupti_library_result_name(state->notification.result);
+    const char *message = state->notification.message ? state->notification.message : "no details";
+    if (id != CUPTI_CBID_STATE_FATAL_ERROR) {
+        capture_note(NOTE_WARNING, "CUPTI reports %s (%s)", cause, message);
+        return;
+    }
+    api_state = API_ENDED;
+    calls_abandon();
+    capture_note(NOTE_DAMAGE,
+                 "CUPTI stopped with a fatal error, %s (%s), so later CUDA calls and work are "
+                 "missing: try --collector hooks, or another CUPTI with --cupti",
+                 cause, message);
+}
+
+static void collector_on_resource(CUpti_CallbackId id, const CUpti_ResourceData *resource)
+{
+    own_calls_depth++;
+    if (id == CUPTI_CBID_RESOURCE_CONTEXT_CREATED)
+        contexts_created(resource->context);
+    else if (id == CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING)
+        contexts_destroying(resource->context);
+    else if (id == CUPTI_CBID_RESOURCE_MODULE_UNLOAD_STARTING)
+        names_forget_functions();
+    own_calls_depth--;
+}
+
+static void CUPTIAPI collector_on_callback(void *unused, CUpti_CallbackDomain domain,
+                                           CUpti_CallbackId id, const void *data)
+{
+    (void)unused;
+    if (UNLIKELY(!api_alive()))
+        return;
+    int saved_errno = errno;
+    if (LIKELY(domain == CUPTI_CB_DOMAIN_DRIVER_API || domain == CUPTI_CB_DOMAIN_RUNTIME_API)) {
+        const CUpti_CallbackData *call = data;
+        const struct site *site = sites_get(domain == CUPTI_CB_DOMAIN_DRIVER_API, id);
+        if (!own_calls_depth)
+            (call->callbackSite == CUPTI_API_ENTER ? calls_enter : calls_exit)(site, call);
+    } else if (domain == CUPTI_CB_DOMAIN_RESOURCE) {
+        collector_on_resource(id, data);
+    } else if (domain == CUPTI_CB_DOMAIN_STATE) {
+        collector_on_state(id, data);
+    }
+    errno = saved_errno;
+}
+
+static int collector_subscribe(const struct cupti_library *library, struct error *error)
+{
+    CUptiResult result = api.cuptiSubscribe(&api.subscriber, collector_on_callback, NULL);
+    if (result == CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED)
+        return error_set(error, "CUPTI is taken by another tool: run without nsys, ncu, a "
+                                "debugger or the program's own profiler");
+    if (result != CUPTI_SUCCESS)
+        return error_set(error,
+                         "CUPTI %s (%s) does not start, with %s: update the driver, or name a "
+                         "CUPTI that fits it with --cupti",
+                         library->release, library->path, cupti_library_result_name(result));
+    return 0;
+}
+
+static int64_t collector_trace_time_ns(uint64_t cupti_ns)
+{
+    struct eras eras;
+    int64_t now_ns = eras_read(&eras);
+    int64_t time_ns = eras_convert(&eras, cupti_ns, now_ns - NS_PER_S);
+    return time_ns ? time_ns : now_ns;
+}
+
+static void collector_leave_in_child(void)
+{
+    api_state = API_OFF;
+}
+
+static int collector_start(struct error *error)
+{
+    static const struct counters_host host = {collector_trace_time_ns,
+                                              streams_context_is_capturing};
+    const struct cupti_library *library =
+        driver_load(error) ? api_load(capture_settings()->cupti_path, error) : NULL;
+    if (!library || collector_subscribe(library, error) < 0)
+        return -1;
+    uint64_t now = 0;
+    eras_start(api.cuptiGetTimestamp(&now) == CUPTI_SUCCESS ? now : 0);
+    if (buffers_start(error) < 0) {
+        api.cuptiUnsubscribe(api.subscriber);
+        return -1;
+    }
+    pthread_atfork(NULL, NULL, collector_leave_in_child);
+    api_state = API_ALIVE;
+    capture_event(&(struct event){
+        .kind = EVENT_COLLECTOR, .name = "cupti", .collector = {.version = library->release}});
+
+    counters_start(&host);
+    names_start();
+    graphs_start();
+    sites_start();
+    calls_start();
+    tracing_start();
+    return 0;
+}
+
+static void collector_set_recording(bool recording)
+{
+    if (!api_alive())
+        return;
+    own_calls_depth++;
+    tracing_set(recording);
+    counters_set_recording(recording);
+    own_calls_depth--;
+}
+
+static void collector_flush(void)
+{
+    if (api_state == API_OFF)
+        return;
+    own_calls_depth++;
+    buffers_flush();
+    if (api_alive()) {
+        tracing_settle();
+        counters_flush();
+    }
+    own_calls_depth--;
+}
+
+/* CUPTI is not finalized: that races with the program's other threads. */
+static void collector_finish(void)
+{
+    if (api_state == API_OFF)
+        return;
+    own_calls_depth++;
+    tracing_is_wanted = false;
+    buffers_finish();
+    counters_finish();
+    own_calls_depth--;
+}
+
+static void collector_name_stream(void *stream, const char *name)
+{
+    uint32_t id;
+    if (api_alive() && api.cuptiGetStreamIdEx(NULL, stream, 0, &id) == CUPTI_SUCCESS)
+        capture_event(&(struct event){
+            .kind = EVENT_STREAM, .name = name, .device = EVENT_NO_DEVICE, .stream = id});
+}
+
+const struct collector cupti_collector = {.start = collector_start,
+                                          .set_recording = collector_set_recording,
+                                          .flush = collector_flush,
+                                          .finish = collector_finish,
+                                          .name_stream = collector_name_stream};

@@ -1,0 +1,126 @@
+/* The versions of a call start with the same parameters, so one struct reads them all. */
+#include "collectors/cupti/follow.h"
+
+#include <string.h>
+
+#include "collectors/capture.h"
+#include "collectors/cupti/allocations.h"
+#include "collectors/cupti/buffers.h"
+#include "collectors/cupti/correlation.h"
+#include "collectors/cupti/graphs.h"
+#include "collectors/cupti/names.h"
+#include "collectors/cupti/streams.h"
+
+void follow_enter(const struct site *site, const CUpti_CallbackData *call)
+{
+    const void *parameters = call->functionParams;
+    switch (site->action) {
+    case SITE_PROFILER_START:
+    case SITE_PROFILER_STOP:
+        capture_profiler_api(site->action == SITE_PROFILER_START);
+        break;
+    case SITE_RESET:
+        buffers_flush();
+        break;
+    case SITE_BEGIN_CAPTURE:
+        counters_enter_other(call->context);
+        break;
+    case SITE_DESTROY_HANDLE:
+        if (parameters && streams_any_capturing())
+            streams_forget(*(void *const *)parameters);
+        break;
+    case SITE_VIRTUAL_CREATE:
+    case SITE_VIRTUAL_RELEASE:
+    case SITE_VIRTUAL_MAP:
+        correlation_put(call->correlationId,
+                        (struct correlation_entry){CORRELATION_OWN_MEMORY, call->correlationId, 0});
+        break;
+    case SITE_GRAPH_DESTROY:
+        if (parameters)
+            graphs_destroy(((const cuGraphExecDestroy_params *)parameters)->hGraphExec);
+        break;
+    default:
+        break;
+    }
+}
+
+static void follow_set_node(const cuGraphExecNodeSetParams_params *set)
+{
+    const CUgraphNodeParams *node = set->nodeParams;
+    if (node->type == CU_GRAPH_NODE_TYPE_GRAPH)
+        graphs_set_child(set->hGraphExec, set->hNode, node->graph.graph);
+    if (node->type != CU_GRAPH_NODE_TYPE_KERNEL)
+        return;
+    CUDA_KERNEL_NODE_PARAMS kernel;
+    _Static_assert(sizeof kernel == sizeof node->kernel, "the two versions have one layout");
+    memcpy(&kernel, &node->kernel, sizeof kernel);
+    graphs_set_kernel(set->hGraphExec, set->hNode, &kernel);
+}
+
+static void follow_graph(enum site_action action, const void *parameters)
+{
+    const cuGraphInstantiateWithFlags_params *made = parameters;
+    const cuGraphExecUpdate_v2_params *update = parameters;
+    const cuGraphExecKernelNodeSetParams_v2_params *kernel = parameters;
+    const cuGraphExecChildGraphNodeSetParams_params *child = parameters;
+    const cuGraphNodeSetEnabled_params *enable = parameters;
+    if (action == SITE_GRAPH_INSTANTIATE)
+        graphs_instantiate(*made->phGraphExec, made->hGraph);
+    else if (action == SITE_GRAPH_UPDATE)
+        graphs_update(update->hGraphExec, update->hGraph);
+    else if (action == SITE_GRAPH_SET_KERNEL)
+        graphs_set_kernel(kernel->hGraphExec, kernel->hNode, kernel->nodeParams);
+    else if (action == SITE_GRAPH_SET_CHILD)
+        graphs_set_child(child->hGraphExec, child->hNode, child->childGraph);
+    else if (action == SITE_GRAPH_SET_NODE)
+        follow_set_node(parameters);
+    else if (action == SITE_GRAPH_ENABLE_NODE)
+        graphs_enable_node(enable->hGraphExec, enable->hNode, enable->isEnabled);
+}
+
+static void follow_success(const struct site *site, const CUpti_CallbackData *call)
+{
+    const void *parameters = call->functionParams;
+    const cuEventRecord_params *record = parameters;
+    const cuStreamWaitEvent_params *wait = parameters;
+    const cuMemCreate_params *create = parameters;
+    CUstream stream = sites_stream(site, parameters);
+    switch (site->action) {
+    case SITE_UNLOAD:
+        names_forget_functions();
+        break;
+    case SITE_BEGIN_CAPTURE:
+        streams_begin_capture(call->context, stream);
+        break;
+    case SITE_RECORD_EVENT:
+        if (streams_any_capturing())
+            streams_record_event(stream, record->hEvent);
+        break;
+    case SITE_WAIT_EVENT:
+        if (streams_any_capturing() && !(wait->Flags & CU_EVENT_WAIT_EXTERNAL))
+            streams_wait_event(call->context, stream, wait->hEvent);
+        break;
+    case SITE_VIRTUAL_CREATE:
+        allocations_create_virtual(*create->handle, create->size, create->prop,
+                                   correlation_of_call(call->correlationId));
+        break;
+    case SITE_VIRTUAL_RELEASE:
+        allocations_release_virtual(((const cuMemRelease_params *)parameters)->handle,
+                                    correlation_of_call(call->correlationId));
+        break;
+    default:
+        follow_graph(site->action, parameters);
+    }
+}
+
+void follow_exit(const struct site *site, const CUpti_CallbackData *call, int32_t result)
+{
+    if (call->functionParams && result == CUDA_SUCCESS)
+        follow_success(site, call);
+    /* A capture that was invalidated ends with an error. */
+    if (site->action == SITE_END_CAPTURE && call->functionParams &&
+        result != CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD)
+        streams_end_capture(sites_stream(site, call->functionParams));
+    if (site->action == SITE_BEGIN_CAPTURE)
+        counters_exit(result == CUDA_SUCCESS);
+}

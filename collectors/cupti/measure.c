@@ -1,0 +1,80 @@
+#include "collectors/cupti/measure.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "collectors/cupti/graphs.h"
+#include "collectors/cupti/names.h"
+#include "collectors/cupti/nodes.h"
+
+static struct event_kernel measure_shape_ex(const CUlaunchConfig *config)
+{
+    struct event_kernel shape = {.grid = {config->gridDimX, config->gridDimY, config->gridDimZ},
+                                 .block = {config->blockDimX, config->blockDimY, config->blockDimZ},
+                                 .dynamic_shared_bytes = config->sharedMemBytes};
+    for (unsigned i = 0; config->attrs && i < config->numAttrs; i++) {
+        const CUlaunchAttributeValue *value = &config->attrs[i].value;
+        if (config->attrs[i].id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE)
+            shape.cooperative = value->cooperative;
+        if (config->attrs[i].id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) {
+            shape.cluster[0] = value->clusterDim.x;
+            shape.cluster[1] = value->clusterDim.y;
+            shape.cluster[2] = value->clusterDim.z;
+        }
+    }
+    return shape;
+}
+
+static struct counters_kernel measure_kernel(const struct site *site,
+                                             const CUpti_CallbackData *call)
+{
+    struct counters_kernel kernel = {.name = call->symbolName, .selected = true, .recorded = true};
+    const cuLaunchKernel_params *plain = call->functionParams;
+    const cuLaunchKernelEx_params *ex = call->functionParams;
+    void *function = NULL;
+    if (site->action == SITE_LAUNCH) {
+        function = plain->f;
+        kernel.shape =
+            (struct event_kernel){.grid = {plain->gridDimX, plain->gridDimY, plain->gridDimZ},
+                                  .block = {plain->blockDimX, plain->blockDimY, plain->blockDimZ},
+                                  .dynamic_shared_bytes = plain->sharedMemBytes,
+                                  .cooperative = strstr(site->name, "Cooperative") != NULL};
+    } else if (site->action == SITE_LAUNCH_EX && ex->config) {
+        function = ex->f;
+        kernel.shape = measure_shape_ex(ex->config);
+    }
+    if (function)
+        nodes_describe_function(function, &kernel.shape);
+    if (!kernel.name)
+        kernel.name = names_of_function(function);
+    return kernel;
+}
+
+void measure_enter(const struct site *site, const CUpti_CallbackData *call, uint64_t correlation,
+                   const struct verdict *verdict)
+{
+    struct counters_launch launch = {.context = call->context,
+                                     .correlation = correlation,
+                                     .launch = verdict->launch,
+                                     .flags = verdict->flags,
+                                     .is_graph = site->action == SITE_GRAPH_LAUNCH};
+    CUstream stream = sites_stream(site, call->functionParams);
+    if (api.cuptiGetContextId(call->context, &launch.context_id) != CUPTI_SUCCESS)
+        launch.context_id = call->contextUid;
+    if (api.cuptiGetStreamIdEx(call->context, stream, stream == CU_STREAM_PER_THREAD,
+                               &launch.stream) != CUPTI_SUCCESS)
+        launch.stream = 0;
+
+    struct counters_kernel kernel;
+    void *list = NULL;
+    if (launch.is_graph) {
+        const cuGraphLaunch_params *graph = call->functionParams;
+        list = graphs_list_kernels(graph->hGraph, &launch);
+    } else {
+        kernel = measure_kernel(site, call);
+        launch.kernels = &kernel;
+        launch.kernel_count = 1;
+    }
+    counters_enter_selected(&launch);
+    free(list);
+}

@@ -1,0 +1,9 @@
+/* Describes a selected launch to the counters, from its driver call's callback. */
+#pragma once
+
+#include "collectors/capture.h"
+#include "collectors/cupti/sites.h"
+
+/* In the place of counters_enter_selected; counters_exit must follow. */
+void measure_enter(const struct site *site, const CUpti_CallbackData *call, uint64_t correlation,
+                   const struct verdict *verdict);

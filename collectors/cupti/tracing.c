@@ -1,0 +1,151 @@
+#include "collectors/cupti/tracing.h"
+
+#include <pthread.h>
+
+#include "base/macros.h"
+#include "collectors/cupti/api.h"
+#include "collectors/cupti/sites.h"
+#include "collectors/own_calls.h"
+
+static const struct {
+    CUpti_ActivityKind kind;
+    bool in_window; /* only */
+    bool essential;
+    const char *lost;
+} kinds[] = {
+    {CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, true, true, "kernels are missing"},
+    {CUPTI_ACTIVITY_KIND_MEMCPY, true, true, "copies are missing"},
+    {CUPTI_ACTIVITY_KIND_MEMSET, true, true, "memsets are missing"},
+    {CUPTI_ACTIVITY_KIND_SYNCHRONIZATION, true, false, "waits do not say what they waited for"},
+    {CUPTI_ACTIVITY_KIND_OVERHEAD, true, false, "the driver's overheads are missing"},
+    {CUPTI_ACTIVITY_KIND_MEMORY2, false, true, "allocations are missing"},
+    {CUPTI_ACTIVITY_KIND_MEMORY_POOL, false, false, "memory pools are missing"},
+};
+
+static const struct {
+    CUpti_CallbackDomain domain;
+    CUpti_CallbackId id;
+} notices[] = {
+    {CUPTI_CB_DOMAIN_STATE, CUPTI_CBID_STATE_FATAL_ERROR},
+    {CUPTI_CB_DOMAIN_STATE, CUPTI_CBID_STATE_ERROR},
+    {CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_CONTEXT_CREATED},
+    {CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING},
+    {CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_MODULE_UNLOAD_STARTING},
+};
+
+atomic_bool tracing_is_wanted;
+bool tracing_has_windows;
+
+static atomic_uint open_call_count;
+static atomic_bool ids_demanded;
+/* Held across CUPTI calls, so callbacks only try it. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static bool is_on;
+
+static void tracing_switch_kinds(bool in_window, bool on)
+{
+    own_calls_depth++;
+    for (size_t i = 0; i < COUNT_OF(kinds) && api_alive(); i++) {
+        if (kinds[i].in_window != in_window)
+            continue;
+        if (on)
+            api_check(api.cuptiActivityEnable(kinds[i].kind), kinds[i].lost, kinds[i].essential);
+        else
+            api_check(api.cuptiActivityDisable(kinds[i].kind), "it records on between windows",
+                      false);
+    }
+    own_calls_depth--;
+}
+
+static void tracing_switch_call_records(bool on)
+{
+    static const CUpti_ActivityKind call_kinds[] = {CUPTI_ACTIVITY_KIND_RUNTIME,
+                                                    CUPTI_ACTIVITY_KIND_DRIVER};
+    for (size_t i = 0; i < COUNT_OF(call_kinds) && ids_demanded && api_alive(); i++)
+        api_check((on ? api.cuptiActivityEnable : api.cuptiActivityDisable)(call_kinds[i]),
+                  "work is not tied to its calls", false);
+}
+
+/* Both are only savings, and the collector works where they fail. */
+static void tracing_tune(void)
+{
+    /* CUPTI promises ids only while it records some call, so name one that no program makes. */
+    __typeof__(cuptiActivityEnableDriverApi) *record_call =
+        CUPTI_FUNCTION(cuptiActivityEnableDriverApi);
+    if (record_call)
+        record_call(CUPTI_DRIVER_TRACE_CBID_cuProfilerInitialize, 1);
+
+    __typeof__(cuptiActivityEnableAllSyncRecords) *record_polls =
+        CUPTI_FUNCTION(cuptiActivityEnableAllSyncRecords);
+    if (record_polls)
+        record_polls(0);
+}
+
+void tracing_start(void)
+{
+    const struct settings *settings = capture_settings();
+    tracing_has_windows =
+        settings->capture != CAPTURE_ALWAYS || settings->delay_ns || settings->duration_ns;
+    for (size_t i = 0; i < COUNT_OF(notices); i++)
+        api_check(api.cuptiEnableCallback(1, api.subscriber, notices[i].domain, notices[i].id),
+                  "calls are missing", true);
+    sites_enable(false, true);
+    tracing_tune();
+    tracing_switch_kinds(false, true);
+}
+
+/* Callbacks come on first and go off last, so that all recorded work has a verdict. */
+static void tracing_switch_off(void)
+{
+    if (tracing_is_wanted || !is_on || open_call_count)
+        return;
+    is_on = false;
+    tracing_switch_kinds(true, false);
+    tracing_switch_call_records(false);
+    sites_enable(true, false);
+}
+
+void tracing_set(bool wanted)
+{
+    pthread_mutex_lock(&lock);
+    if (wanted && !is_on) {
+        /* Calls are admitted only once their work would be recorded. */
+        is_on = true;
+        sites_enable(true, true);
+        tracing_switch_call_records(true);
+        tracing_switch_kinds(true, true);
+    }
+    tracing_is_wanted = wanted;
+    tracing_switch_off();
+    pthread_mutex_unlock(&lock);
+}
+
+void tracing_settle(void)
+{
+    if (!tracing_is_wanted && pthread_mutex_trylock(&lock) == 0) {
+        tracing_switch_off();
+        pthread_mutex_unlock(&lock);
+    }
+}
+
+void tracing_demand_ids(void)
+{
+    if (!atomic_exchange(&ids_demanded, true))
+        tracing_switch_call_records(true);
+}
+
+bool tracing_count_call(void)
+{
+    /* Counted first: either this call sees the window closed, or the closer sees this call. */
+    open_call_count++;
+    if (tracing_is_wanted)
+        return true;
+    open_call_count--;
+    return false;
+}
+
+void tracing_uncount_call(void)
+{
+    if (--open_call_count == 0)
+        tracing_settle();
+}

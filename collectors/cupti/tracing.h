@@ -1,0 +1,41 @@
+/*
+ * Switches CUPTI's records and callbacks with the capture window. A callback that is switched off
+ * during its call may never report the exit, so they stay on until the window's last call has
+ * ended. Any thread may call.
+ */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdbool.h>
+
+#include "collectors/capture.h"
+
+extern atomic_bool tracing_is_wanted;
+/* Whether windows open and close in this process; if not, calls need not be counted. */
+extern bool tracing_has_windows;
+
+/* Switches on what is followed outside windows too. */
+void tracing_start(void);
+void tracing_set(bool wanted);
+/* Switches off what a closed window left on, if it now can. */
+void tracing_settle(void);
+
+/* Callbacks came without correlation ids: makes CUPTI record every call, which gives them. */
+void tracing_demand_ids(void);
+
+bool tracing_count_call(void);
+void tracing_uncount_call(void);
+
+/* Whether to record a call that begins now. If so, tracing_end_call must follow. */
+static inline bool tracing_begin_call(void)
+{
+    if (!capture_recording() || !atomic_load_explicit(&tracing_is_wanted, memory_order_relaxed))
+        return false;
+    return !tracing_has_windows || tracing_count_call();
+}
+
+static inline void tracing_end_call(void)
+{
+    if (tracing_has_windows)
+        tracing_uncount_call();
+}
