@@ -2,21 +2,22 @@
 
 usage: generate.py driver|runtime CALLS_FILE OUTPUT INCLUDE_DIR...
 
-A row is `NAME... = EXPRESSION`, and indented lines continue it. The expression gives the call's result,
-and names the parameters as CUPTI's structs do, or as $1, $2 where twins disagree.
-`[flags]` sets the SIM_CALL_ flags of the rows below.
-In the runtime's table, an expression that is one driver call has its arguments cast to that call's
-types; a bare driver name passes the arguments on as they are.
+A row is `NAME... = EXPRESSION`, and indented lines continue it. The expression gives the call's
+result. It names the parameters as CUPTI's structs do, or by their place: $1, $2.
+`[flags]` sets the SIM_CALL_ flags of the rows below. In the runtime's table, an expression that is
+one driver call has its arguments cast to that call's types; a bare driver name passes them all on.
 """
 
 import re
 import sys
 from pathlib import Path
 
+# The headers of parameters and of callback ids, the result type, and where the errors are.
 LIBRARIES = {
-    "driver": ("generated_cuda_meta.h", "cupti_driver_cbid.h", "CUresult", "cuda.h", "CUDA_(?:SUCCESS|ERROR_)"),
-    "runtime": ("generated_cuda_runtime_api_meta.h", "cupti_runtime_cbid.h", "cudaError_t", "driver_types.h",
-                "cuda(?:Success|Error)"),
+    "driver": ("generated_cuda_meta.h", "cupti_driver_cbid.h", "CUresult",
+               "cuda.h", "CUDA_(?:SUCCESS|ERROR_)"),
+    "runtime": ("generated_cuda_runtime_api_meta.h", "cupti_runtime_cbid.h", "cudaError_t",
+                "driver_types.h", "cuda(?:Success|Error)"),
 }
 
 
@@ -42,7 +43,7 @@ def read_rows(table):
 
 
 def find_callbacks(header, parameters):
-    """Maps each exported name to its callback: of several versions, the newest that has parameters."""
+    """Maps each exported name to its callback: the newest version that has parameters."""
     callbacks = re.findall(r"_TRACE_CBID_(\w+)\s*=", header.read_text())
     callbacks.sort(key=lambda callback: callback in parameters)
     return {re.sub(r"_v\d{4,}$", "", callback): callback for callback in callbacks}
@@ -61,16 +62,18 @@ def cast_arguments(expression, own_names, driver):
 
 def describe(library, name, callback, flags, twin):
     bits = " | ".join(f"SIM_CALL_{flag.upper()}" for flag in flags) or "0"
-    return (f'static const struct sim_api api_{name} = {{"{name}", CUPTI_CB_DOMAIN_{library.upper()}_API, '
-            f'CUPTI_{library.upper()}_TRACE_CBID_{callback}, {bits}, {f"&api_{twin}" if twin else "NULL"}}};\n')
+    fields = (f'"{name}"', f"CUPTI_CB_DOMAIN_{library.upper()}_API",
+              f"CUPTI_{library.upper()}_TRACE_CBID_{callback}", bits,
+              f"&api_{twin}" if twin else "NULL")
+    return f"static const struct sim_api api_{name} = {{{', '.join(fields)}}};\n"
 
 
 def entry_point(library, name, callback, fields, flags, expression):
     result = LIBRARIES[library][2]
     names = [field for _, field in fields]
-    prototype = f"{result} entry_{name}({', '.join(' '.join(field) for field in fields) or 'void'})"
+    prototype = f"{result} entry_{name}({', '.join(map(' '.join, fields)) or 'void'})"
     params = f"&({callback}_params){{{', '.join(names)}}}" if fields else "NULL"
-    kernel = next(field for field in names if field in ("f", "func")) if "launch" in flags else "NULL"
+    kernel = ("f" if "f" in names else "func") if "launch" in flags else "NULL"
     return (f'{prototype} __asm__("{name}");\n{prototype}\n{{\n    struct sim_call call;\n'
             f"    const void *call_params = {params};\n"
             f"    if ({library}_enter(&call, &api_{name}, call_params, {kernel})) {{\n"
@@ -92,7 +95,7 @@ def generate(library, table):
     callbacks = find_callbacks(find_header(LIBRARIES[library][1]), parameters)
     yield f'/* Generated from {table.name}. */\n#include "{library}/{library}.h"\n\n'
     for name, flags, expression in read_rows(table):
-        twin = next((name + suffix for suffix in ("_ptsz", "_ptds") if name + suffix in callbacks), None)
+        twin = next((twin for twin in (f"{name}_ptsz", f"{name}_ptds") if twin in callbacks), None)
         for export in filter(None, (twin, name)):
             callback = callbacks[export]
             fields = parameters.get(callback, [])
