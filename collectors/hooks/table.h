@@ -1,0 +1,283 @@
+/*
+ * The hooked runtime calls, a row each. Define HOOK and include this file; it undefines HOOK.
+ *
+ *   HOOK(runtimes, twin, name, (parameters), (arguments), before, after)
+ *
+ * runtimes  BOTH, ONLY_12, ONLY_13, or UNDECLARED: in both, but not in cuda_runtime_api.h
+ * twin      the suffix of its per-thread default stream form: PTDS, PTSZ or NONE
+ * before    runs before the real call, whose arguments may still be invalid
+ * after     runs once it has succeeded
+ *
+ * Both see the arguments, and `call` (hooked.h).
+ */
+/* clang-format off */
+#define NOTHING ((void)0)
+#define PLAIN(runtimes, twin, name, parameters, arguments) \
+    HOOK(runtimes, twin, name, parameters, arguments, NOTHING, NOTHING)
+
+/* Launches. */
+#define LAUNCH(runtimes, name, is_cooperative) \
+    HOOK(runtimes, PTSZ, name, \
+         (const void *function, dim3 grid, dim3 block, void **values, size_t shared, \
+          cudaStream_t stream), (function, grid, block, values, shared, stream), \
+         launch_kernel(call, function, &(cudaLaunchConfig_t){.gridDim = grid, .blockDim = block, \
+                       .dynamicSmemBytes = shared, .stream = stream}, is_cooperative), NOTHING)
+LAUNCH(BOTH, cudaLaunchKernel, false)
+LAUNCH(UNDECLARED, __cudaLaunchKernel, false)
+LAUNCH(BOTH, cudaLaunchCooperativeKernel, true)
+HOOK(BOTH, PTSZ, cudaLaunchKernelExC,
+     (const cudaLaunchConfig_t *config, const void *function, void **values),
+     (config, function, values), launch_kernel(call, function, config, false), NOTHING)
+HOOK(UNDECLARED, NONE, cudaLibraryUnload, (void *library), (library), NOTHING,
+     launch_forget_kernels())
+
+/* Graphs. */
+HOOK(BOTH, PTSZ, cudaGraphLaunch, (cudaGraphExec_t exec, cudaStream_t stream), (exec, stream),
+     graph_launch(call, exec, stream), NOTHING)
+HOOK(BOTH, NONE, cudaGraphInstantiate,
+     (cudaGraphExec_t *exec, cudaGraph_t graph, unsigned long long flags), (exec, graph, flags),
+     NOTHING, graph_read(*exec, graph))
+HOOK(BOTH, NONE, cudaGraphInstantiateWithFlags,
+     (cudaGraphExec_t *exec, cudaGraph_t graph, unsigned long long flags), (exec, graph, flags),
+     NOTHING, graph_read(*exec, graph))
+HOOK(BOTH, PTSZ, cudaGraphInstantiateWithParams,
+     (cudaGraphExec_t *exec, cudaGraph_t graph, cudaGraphInstantiateParams *options),
+     (exec, graph, options), NOTHING, graph_read(*exec, graph))
+HOOK(BOTH, NONE, cudaGraphExecUpdate,
+     (cudaGraphExec_t exec, cudaGraph_t graph, cudaGraphExecUpdateResultInfo *info),
+     (exec, graph, info), NOTHING, graph_read(exec, graph))
+HOOK(BOTH, NONE, cudaGraphExecKernelNodeSetParams,
+     (cudaGraphExec_t exec, cudaGraphNode_t node, const struct cudaKernelNodeParams *kernel),
+     (exec, node, kernel), NOTHING, graph_add_kernel(call, exec, kernel->func))
+HOOK(BOTH, NONE, cudaGraphExecDestroy, (cudaGraphExec_t exec), (exec), graph_forget(exec), NOTHING)
+PLAIN(BOTH, NONE, cudaGraphCreate, (cudaGraph_t *graph, unsigned flags), (graph, flags))
+PLAIN(BOTH, NONE, cudaGraphClone, (cudaGraph_t *clone, cudaGraph_t graph), (clone, graph))
+PLAIN(BOTH, NONE, cudaGraphDestroy, (cudaGraph_t graph), (graph))
+PLAIN(BOTH, PTSZ, cudaGraphUpload, (cudaGraphExec_t exec, cudaStream_t stream), (exec, stream))
+PLAIN(BOTH, PTSZ, cudaStreamBeginCapture, (cudaStream_t stream, enum cudaStreamCaptureMode mode),
+      (stream, mode))
+PLAIN(BOTH, PTSZ, cudaStreamEndCapture, (cudaStream_t stream, cudaGraph_t *graph), (stream, graph))
+
+/* Copies and memsets. TRANSFER is a call and its Async form, which takes a stream as well. */
+#define BLOCKING(twin, name, parameters, arguments, after) \
+    HOOK(BOTH, twin, name, parameters, arguments, transfer_begin(call, NULL, false), after)
+#define QUEUED(runtimes, twin, name, parameters, arguments, after) \
+    HOOK(runtimes, twin, name, parameters, arguments, transfer_begin(call, stream, true), after)
+#define AND_STREAM_PARAMETER(...) (__VA_ARGS__, cudaStream_t stream)
+#define AND_STREAM(...) (__VA_ARGS__, stream)
+#define TRANSFER(name, parameters, arguments, after) \
+    BLOCKING(PTDS, name, parameters, arguments, after) \
+    QUEUED(BOTH, PTSZ, name##Async, AND_STREAM_PARAMETER parameters, AND_STREAM arguments, after)
+
+TRANSFER(cudaMemcpy, (void *to, const void *from, size_t size, enum cudaMemcpyKind kind),
+         (to, from, size, kind), transfer_copy(call, AT(to), AT(from), size, kind))
+TRANSFER(cudaMemcpy2D,
+         (void *to, size_t to_pitch, const void *from, size_t from_pitch, size_t width,
+          size_t height, enum cudaMemcpyKind kind),
+         (to, to_pitch, from, from_pitch, width, height, kind),
+         transfer_copy(call, AT(to), AT(from), width * height, kind))
+TRANSFER(cudaMemcpy3D, (const struct cudaMemcpy3DParms *copy), (copy), transfer_3d(call, copy))
+TRANSFER(cudaMemcpy3DPeer, (const struct cudaMemcpy3DPeerParms *copy), (copy),
+         transfer_3d_peer(call, copy))
+TRANSFER(cudaMemcpyToSymbol,
+         (const void *to, const void *from, size_t size, size_t offset, enum cudaMemcpyKind kind),
+         (to, from, size, offset, kind), transfer_copy(call, IN_SYMBOL, AT(from), size, kind))
+TRANSFER(cudaMemcpyFromSymbol,
+         (void *to, const void *from, size_t size, size_t offset, enum cudaMemcpyKind kind),
+         (to, from, size, offset, kind), transfer_copy(call, AT(to), IN_SYMBOL, size, kind))
+TRANSFER(cudaMemcpyToArray,
+         (cudaArray_t to, size_t x, size_t y, const void *from, size_t size,
+          enum cudaMemcpyKind kind),
+         (to, x, y, from, size, kind), transfer_copy(call, IN_ARRAY, AT(from), size, kind))
+TRANSFER(cudaMemcpyFromArray,
+         (void *to, cudaArray_const_t from, size_t x, size_t y, size_t size,
+          enum cudaMemcpyKind kind),
+         (to, from, x, y, size, kind), transfer_copy(call, AT(to), IN_ARRAY, size, kind))
+TRANSFER(cudaMemcpy2DToArray,
+         (cudaArray_t to, size_t x, size_t y, const void *from, size_t pitch, size_t width,
+          size_t height, enum cudaMemcpyKind kind), (to, x, y, from, pitch, width, height, kind),
+         transfer_copy(call, IN_ARRAY, AT(from), width * height, kind))
+TRANSFER(cudaMemcpy2DFromArray,
+         (void *to, size_t pitch, cudaArray_const_t from, size_t x, size_t y, size_t width,
+          size_t height, enum cudaMemcpyKind kind), (to, pitch, from, x, y, width, height, kind),
+         transfer_copy(call, AT(to), IN_ARRAY, width * height, kind))
+BLOCKING(PTDS, cudaMemcpyArrayToArray,
+         (cudaArray_t to, size_t to_x, size_t to_y, cudaArray_const_t from, size_t x, size_t y,
+          size_t size, enum cudaMemcpyKind kind), (to, to_x, to_y, from, x, y, size, kind),
+         transfer_copy(call, IN_ARRAY, IN_ARRAY, size, kind))
+BLOCKING(PTDS, cudaMemcpy2DArrayToArray,
+         (cudaArray_t to, size_t to_x, size_t to_y, cudaArray_const_t from, size_t x, size_t y,
+          size_t width, size_t height, enum cudaMemcpyKind kind),
+         (to, to_x, to_y, from, x, y, width, height, kind),
+         transfer_copy(call, IN_ARRAY, IN_ARRAY, width * height, kind))
+BLOCKING(NONE, cudaMemcpyPeer,
+         (void *to, int to_device, const void *from, int from_device, size_t size),
+         (to, to_device, from, from_device, size),
+         transfer_copy(call, ON_DEVICE(to_device), ON_DEVICE(from_device), size, cudaMemcpyDefault))
+QUEUED(BOTH, NONE, cudaMemcpyPeerAsync,
+       (void *to, int to_device, const void *from, int from_device, size_t size,
+        cudaStream_t stream), (to, to_device, from, from_device, size, stream),
+       transfer_copy(call, ON_DEVICE(to_device), ON_DEVICE(from_device), size, cudaMemcpyDefault))
+#if CUDART_VERSION >= 12080
+QUEUED(ONLY_12, PTSZ, cudaMemcpyBatchAsync,
+       (void *const *to, const void *const *from, const size_t *sizes, size_t count,
+        struct cudaMemcpyAttributes *hints, size_t *starts, size_t hint_count, size_t *failed,
+        cudaStream_t stream), (to, from, sizes, count, hints, starts, hint_count, failed, stream),
+       transfer_batch(call, to, from, sizes, count))
+QUEUED(ONLY_13, PTSZ, cudaMemcpyBatchAsync,
+       (void *const *to, const void *const *from, const size_t *sizes, size_t count,
+        struct cudaMemcpyAttributes *hints, size_t *starts, size_t hint_count,
+        cudaStream_t stream), (to, from, sizes, count, hints, starts, hint_count, stream),
+       transfer_batch(call, to, from, sizes, count))
+QUEUED(ONLY_12, PTSZ, cudaMemcpy3DBatchAsync,
+       (size_t count, struct cudaMemcpy3DBatchOp *copies, size_t *failed, unsigned long long flags,
+        cudaStream_t stream), (count, copies, failed, flags, stream),
+       transfer_3d_batch(call, copies, count))
+QUEUED(ONLY_13, PTSZ, cudaMemcpy3DBatchAsync,
+       (size_t count, struct cudaMemcpy3DBatchOp *copies, unsigned long long flags,
+        cudaStream_t stream), (count, copies, flags, stream),
+       transfer_3d_batch(call, copies, count))
+#endif
+TRANSFER(cudaMemset, (void *to, int value, size_t size), (to, value, size),
+         transfer_memset(call, to, value, size))
+TRANSFER(cudaMemset2D, (void *to, size_t pitch, int value, size_t width, size_t height),
+         (to, pitch, value, width, height), transfer_memset(call, to, value, width * height))
+TRANSFER(cudaMemset3D, (struct cudaPitchedPtr to, int value, struct cudaExtent extent),
+         (to, value, extent), transfer_memset(call, to.ptr, value, transfer_volume(extent)))
+
+/* Allocations: what was asked for, and what was given. */
+#define ALLOCATE(name, parameters, arguments, kind, asked, address, given) \
+    HOOK(BOTH, NONE, name, parameters, arguments, call->outcome.bytes = (asked), \
+         memory_allocated(call, kind, address, given))
+ALLOCATE(cudaMalloc, (void **address, size_t size), (address, size),
+         MEMORY_DEVICE, size, *address, size)
+ALLOCATE(cudaMallocHost, (void **address, size_t size), (address, size),
+         MEMORY_PINNED, size, *address, size)
+ALLOCATE(cudaHostAlloc, (void **address, size_t size, unsigned flags), (address, size, flags),
+         MEMORY_PINNED, size, *address, size)
+ALLOCATE(cudaMallocManaged, (void **address, size_t size, unsigned flags), (address, size, flags),
+         MEMORY_MANAGED, size, *address, size)
+ALLOCATE(cudaMallocPitch, (void **address, size_t *pitch, size_t width, size_t height),
+         (address, pitch, width, height), MEMORY_DEVICE, width * height, *address, *pitch * height)
+ALLOCATE(cudaMalloc3D, (struct cudaPitchedPtr *block, struct cudaExtent extent), (block, extent),
+         MEMORY_DEVICE, transfer_volume(extent), block->ptr,
+         block->pitch * extent.height * extent.depth)
+ALLOCATE(cudaMallocArray,
+         (cudaArray_t *array, const struct cudaChannelFormatDesc *format, size_t width,
+          size_t height, unsigned flags), (array, format, width, height, flags), MEMORY_ARRAY,
+         memory_array_bytes(format, (struct cudaExtent){width, height, 0}, 1, flags), *array,
+         call->outcome.bytes)
+ALLOCATE(cudaMalloc3DArray,
+         (cudaArray_t *array, const struct cudaChannelFormatDesc *format, struct cudaExtent extent,
+          unsigned flags), (array, format, extent, flags), MEMORY_ARRAY,
+         memory_array_bytes(format, extent, 1, flags), *array, call->outcome.bytes)
+ALLOCATE(cudaMallocMipmappedArray,
+         (cudaMipmappedArray_t *array, const struct cudaChannelFormatDesc *format,
+          struct cudaExtent extent, unsigned levels, unsigned flags),
+         (array, format, extent, levels, flags), MEMORY_ARRAY,
+         memory_array_bytes(format, extent, levels, flags), *array, call->outcome.bytes)
+HOOK(BOTH, PTSZ, cudaMallocAsync, (void **address, size_t size, cudaStream_t stream),
+     (address, size, stream), memory_order_on(call, stream, NULL, size),
+     memory_allocated(call, MEMORY_DEVICE, *address, size))
+HOOK(BOTH, PTSZ, cudaMallocFromPoolAsync,
+     (void **address, size_t size, cudaMemPool_t pool, cudaStream_t stream),
+     (address, size, pool, stream), memory_order_on(call, stream, pool, size),
+     memory_allocated(call, MEMORY_DEVICE, *address, size))
+
+/* Releases, and pools. */
+HOOK(BOTH, NONE, cudaFree, (void *address), (address), memory_releasing(call, AT(address)),
+     memory_released(call, address))
+HOOK(BOTH, NONE, cudaFreeHost, (void *address), (address), memory_releasing(call, AT(address)),
+     memory_released(call, address))
+HOOK(BOTH, NONE, cudaFreeArray, (cudaArray_t array), (array), memory_releasing(call, IN_ARRAY),
+     memory_released(call, array))
+HOOK(BOTH, NONE, cudaFreeMipmappedArray, (cudaMipmappedArray_t array), (array),
+     memory_releasing(call, IN_ARRAY), memory_released(call, array))
+HOOK(BOTH, PTSZ, cudaFreeAsync, (void *address, cudaStream_t stream), (address, stream),
+     (memory_order_on(call, stream, NULL, 0), memory_releasing(call, AT(address))),
+     memory_released(call, address))
+HOOK(BOTH, NONE, cudaMemPoolCreate, (cudaMemPool_t *pool, const struct cudaMemPoolProps *options),
+     (pool, options), NOTHING, memory_pool_changed(call, POOL_CREATED, *pool))
+HOOK(BOTH, NONE, cudaMemPoolTrimTo, (cudaMemPool_t pool, size_t keep), (pool, keep), NOTHING,
+     memory_pool_changed(call, POOL_TRIMMED, pool))
+HOOK(BOTH, NONE, cudaMemPoolDestroy, (cudaMemPool_t pool), (pool), NOTHING,
+     memory_pool_changed(call, POOL_DESTROYED, pool))
+PLAIN(BOTH, NONE, cudaHostRegister, (void *address, size_t size, unsigned flags),
+      (address, size, flags))
+PLAIN(BOTH, NONE, cudaHostUnregister, (void *address), (address))
+PLAIN(BOTH, NONE, cudaMemGetInfo, (size_t *free_bytes, size_t *total), (free_bytes, total))
+PLAIN(ONLY_12, PTSZ, cudaMemPrefetchAsync,
+      (const void *address, size_t size, int device, cudaStream_t stream),
+      (address, size, device, stream))
+PLAIN(ONLY_13, PTSZ, cudaMemPrefetchAsync,
+      (const void *address, size_t size, struct cudaMemLocation to, unsigned flags,
+       cudaStream_t stream), (address, size, to, flags, stream))
+
+/* Waits, streams and events. */
+HOOK(BOTH, NONE, cudaDeviceSynchronize, (void), (), NOTHING,
+     hooked_waited(call, WAIT_CONTEXT, NULL))
+HOOK(ONLY_12, NONE, cudaThreadSynchronize, (void), (), NOTHING,
+     hooked_waited(call, WAIT_CONTEXT, NULL))
+HOOK(BOTH, PTSZ, cudaStreamSynchronize, (cudaStream_t stream), (stream), NOTHING,
+     hooked_waited(call, WAIT_STREAM, stream))
+HOOK(BOTH, NONE, cudaEventSynchronize, (cudaEvent_t event), (event), NOTHING,
+     hooked_waited(call, WAIT_EVENT, NULL))
+HOOK(BOTH, PTSZ, cudaStreamWaitEvent, (cudaStream_t stream, cudaEvent_t event, unsigned flags),
+     (stream, event, flags), NOTHING, hooked_waited(call, WAIT_STREAM_FOR_EVENT, stream))
+PLAIN(BOTH, PTSZ, cudaStreamQuery, (cudaStream_t stream), (stream))
+PLAIN(BOTH, NONE, cudaStreamCreate, (cudaStream_t *stream), (stream))
+PLAIN(BOTH, NONE, cudaStreamCreateWithFlags, (cudaStream_t *stream, unsigned flags),
+      (stream, flags))
+PLAIN(BOTH, NONE, cudaStreamCreateWithPriority,
+      (cudaStream_t *stream, unsigned flags, int priority), (stream, flags, priority))
+PLAIN(BOTH, NONE, cudaStreamDestroy, (cudaStream_t stream), (stream))
+PLAIN(BOTH, PTSZ, cudaStreamAddCallback,
+      (cudaStream_t stream, cudaStreamCallback_t function, void *data, unsigned flags),
+      (stream, function, data, flags))
+PLAIN(BOTH, PTSZ, cudaLaunchHostFunc, (cudaStream_t stream, cudaHostFn_t function, void *data),
+      (stream, function, data))
+PLAIN(BOTH, NONE, cudaEventCreate, (cudaEvent_t *event), (event))
+PLAIN(BOTH, NONE, cudaEventCreateWithFlags, (cudaEvent_t *event, unsigned flags), (event, flags))
+PLAIN(BOTH, PTSZ, cudaEventRecord, (cudaEvent_t event, cudaStream_t stream), (event, stream))
+PLAIN(BOTH, PTSZ, cudaEventRecordWithFlags,
+      (cudaEvent_t event, cudaStream_t stream, unsigned flags), (event, stream, flags))
+PLAIN(BOTH, NONE, cudaEventQuery, (cudaEvent_t event), (event))
+PLAIN(BOTH, NONE, cudaEventElapsedTime, (float *ms, cudaEvent_t start, cudaEvent_t end),
+      (ms, start, end))
+PLAIN(ONLY_12, NONE, cudaEventElapsedTime_v2, (float *ms, cudaEvent_t start, cudaEvent_t end),
+      (ms, start, end))
+PLAIN(BOTH, NONE, cudaEventDestroy, (cudaEvent_t event), (event))
+
+/* Devices, and the other calls with which programs usually start. */
+HOOK(BOTH, NONE, cudaDeviceReset, (void), (), timing_close_device(), NOTHING)
+HOOK(ONLY_12, NONE, cudaThreadExit, (void), (), timing_close_device(), NOTHING)
+HOOK(UNDECLARED, NONE, cudaProfilerStart, (void), (), capture_profiler_api(true), NOTHING)
+HOOK(UNDECLARED, NONE, cudaProfilerStop, (void), (), NOTHING, capture_profiler_api(false))
+PLAIN(BOTH, NONE, cudaGetDeviceCount, (int *count), (count))
+PLAIN(BOTH, NONE, cudaSetDevice, (int device), (device))
+PLAIN(BOTH, NONE, cudaSetDeviceFlags, (unsigned flags), (flags))
+PLAIN(BOTH, NONE, cudaInitDevice, (int device, unsigned device_flags, unsigned flags),
+      (device, device_flags, flags))
+PLAIN(BOTH, NONE, cudaGetDeviceProperties, (struct cudaDeviceProp *properties, int device),
+      (properties, device))
+PLAIN(ONLY_12, NONE, cudaGetDeviceProperties_v2, (struct cudaDeviceProp *properties, int device),
+      (properties, device))
+PLAIN(BOTH, NONE, cudaDeviceSetLimit, (enum cudaLimit limit, size_t value), (limit, value))
+PLAIN(BOTH, NONE, cudaDeviceCanAccessPeer, (int *can, int device, int peer), (can, device, peer))
+PLAIN(BOTH, NONE, cudaDeviceEnablePeerAccess, (int peer, unsigned flags), (peer, flags))
+PLAIN(BOTH, NONE, cudaDeviceDisablePeerAccess, (int peer), (peer))
+PLAIN(BOTH, NONE, cudaFuncSetAttribute,
+      (const void *function, enum cudaFuncAttribute attribute, int value),
+      (function, attribute, value))
+
+#undef NOTHING
+#undef PLAIN
+#undef LAUNCH
+#undef BLOCKING
+#undef QUEUED
+#undef AND_STREAM_PARAMETER
+#undef AND_STREAM
+#undef TRANSFER
+#undef ALLOCATE
+#undef HOOK
+/* clang-format on */

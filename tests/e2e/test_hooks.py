@@ -1,0 +1,139 @@
+"""The hook collector on the simulator."""
+import os
+import signal
+
+import harness
+
+SCENES = harness.PROGRAMS / "sim_hooks"
+HOOKS = ["--collector", "hooks"]
+BASIC_CALLS = {"cudaMalloc": 1, "cudaMemcpy": 1, "cudaLaunchKernel": 7, "cudaFree": 1,
+               "cudaDeviceSynchronize": 1}
+
+
+def counts(rows):
+    return {row["name"]: row["count"] for row in rows}
+
+
+@harness.needs_cuda
+class Hooks(harness.Case):
+    def scene(self, name, *flags, env=None):
+        trace, _ = self.record(SCENES, name, flags=[*HOOKS, *flags], env=env, sim=True)
+        return self.report(trace)
+
+    def assert_basic(self, report, collector):
+        self.assertEqual(report["capture"]["collector"], collector)
+        self.assertTrue(report["capture"]["complete"])
+        self.assertEqual(counts(report["kernels"]), {"alpha": 4, "beta": 3})
+        self.assertEqual(report["bandwidth"]["total_bytes"], 4096)
+        calls = counts(report["api"])
+        self.assertEqual({name: calls.get(name) for name in BASIC_CALLS}, BASIC_CALLS)
+        self.assertNotIn("cudaGetDeviceCount", calls, "a call of the profiler's own")
+
+    def test_work_is_timed_and_follows_its_call(self):
+        trace, _ = self.record(SCENES, "basic", flags=HOOKS, sim=True,
+                               env={"GPUSIM_KERNEL_NS": 20_000_000})
+        self.assert_basic(self.report(trace), "hooks")
+        kernels, arrows = self.sql(
+            trace, "select ts, dur from gpu_slice where name in ('alpha', 'beta') order by ts",
+            """select count(*), sum(work.ts < call.ts) from flow
+               join slice call on call.id = slice_out join slice work on work.id = slice_in""")
+        self.assertEqual(arrows, [(8, 0)])
+        self.assertEqual(len(kernels), 7)
+        # A busy machine can only lengthen a kernel, by delaying the event that follows it.
+        self.assertGreaterEqual(min(duration for _, duration in kernels), 19_999_000)
+        self.assertLess(min(duration for _, duration in kernels), 20_100_000)
+
+    def test_auto_falls_back_once_and_says_what_is_missed(self):
+        trace, done = self.record(SCENES, "basic", sim=True, env={"GPUSIM_SUBSCRIBER_TAKEN": 1},
+                                  flags=["-q"])
+        report = self.report(trace)
+        self.assert_basic(report, "hooks")
+        said = [line for line in report["capture"]["warnings"] if "graphs" in line]
+        self.assertEqual(len(said), 1)
+        for missed in ("static", "driver", "counters"):
+            self.assertIn(missed, said[0])
+        self.assertLessEqual(done.stderr.count(said[0]), 1)
+
+    def test_the_library_alone_falls_back_without_cupti(self):
+        trace, done = self.preload(SCENES, "basic", sim=True, env={"GPUSIM_FAIL": "cupti*"})
+        self.assert_basic(self.report(trace), "hooks")
+        self.assertEqual(done.stderr.count("graphs"), 1)
+
+    def test_under_cupti_each_call_is_there_once_even_the_first(self):
+        for first_call in ("unseen", "exit-only", "seen"):
+            with self.subTest(first_call):
+                trace, _ = self.record(SCENES, "basic", sim=True,
+                                       env={"GPUSIM_FIRST_CALL": first_call})
+                self.assert_basic(self.report(trace), "cupti")
+
+    def test_selection_by_name_and_count(self):
+        report = self.scene("basic", "--kernel", "al*", "--skip", "1", "--count", "2")
+        self.assertEqual(counts(report["kernels"]), {"alpha": 2})
+        calls = counts(report["api"])
+        self.assertEqual(calls["cudaLaunchKernel"], 2)
+        self.assertNotIn("cudaMemcpy", calls)
+        self.assertEqual(calls["cudaMalloc"], 1)
+
+    def test_a_graph_is_one_slice_and_is_selected_by_its_nodes(self):
+        for flags, launches in ([], 3), (["--kernel", "alpha"], 1), (["--kernel", "beta"], 2):
+            with self.subTest(flags):
+                report = self.scene("graphs", *flags)
+                self.assertEqual(counts(report["kernels"]), {"CUDA graph": launches})
+                self.assertEqual(sum(graph["launches"] for graph in report["graphs"]), launches)
+
+    def test_a_capture_survives_work_on_other_streams(self):
+        report = self.scene("capture")
+        self.assertEqual(counts(report["kernels"]), {"alpha": 1, "beta": 5000, "CUDA graph": 1})
+        self.assertGreater(min(row["min_ns"] for row in report["kernels"]), 0)
+
+    def test_the_last_error_is_left_as_it_was(self):
+        report = self.scene("errors")
+        self.assertEqual({row["name"]: row["errors"] for row in report["api"] if row["errors"]},
+                         {"cudaMalloc": 1})
+
+    def test_failures_of_our_own_calls_harm_nothing(self):
+        for call in ("cuEventCreate", "cuEventRecord", "cuEventQuery", "cuEventElapsedTime*",
+                     "cuStreamCreate", "cuStreamGetCtx", "cuPointerGetAttributes"):
+            with self.subTest(call):
+                report = self.scene("errors", env={"GPUSIM_FAIL": call})
+                self.assertEqual(counts(report["kernels"]), {"alpha": 9, "beta": 6})
+
+    def test_work_on_both_sides_of_a_device_reset_is_timed(self):
+        report = self.scene("reset")
+        self.assertEqual(counts(report["kernels"]), {"alpha": 8, "beta": 6})
+        self.assertGreater(min(row["min_ns"] for row in report["kernels"]), 0)
+
+    def test_the_profiler_api_opens_a_window(self):
+        report = self.scene("window", "--capture", "profiler-api")
+        self.assertEqual(counts(report["kernels"]), {"inside": 2})
+
+    def test_a_child_records_only_if_it_started_cuda(self):
+        report = self.scene("forks")
+        self.assertEqual(counts(report["kernels"]), {"alpha": 8, "beta": 6})
+        self.assertEqual(counts(report["api"])["cudaMalloc"], 2)
+
+    def test_a_stuck_kernel_does_not_hold_up_the_exit(self):
+        trace, _ = self.record(SCENES, "stuck", flags=HOOKS, sim=True, input="",
+                               env={"GPUSIM_HANG": "stuck"})
+        self.assertEqual(counts(self.report(trace)["kernels"]), {"alpha": 4, "beta": 3, "stuck": 1})
+
+    def test_a_kill_keeps_the_calls_and_the_finished_work(self):
+        run = self.spawn(harness.GPUPROF, "run", *HOOKS, "-o", "out.pftrace", "--", SCENES, "stuck",
+                         sim=True, env={"GPUSIM_HANG": "stuck"})
+        pid = int(run.stdout.readline())
+
+        def kernels_so_far():
+            self.gpuprof("snapshot", pid, "-f", "-o", "so-far.pftrace")
+            return counts(self.report("so-far.pftrace")["kernels"])
+
+        self.wait_until(lambda: kernels_so_far() == {"alpha": 4, "beta": 3}, "work is delivered")
+        os.kill(pid, signal.SIGKILL)
+        run.communicate()
+        report = self.report("out.pftrace")
+        self.assertFalse(report["capture"]["complete"])
+        self.assertEqual(counts(report["kernels"]), {"alpha": 4, "beta": 3})
+        self.assertEqual(counts(report["api"])["cudaLaunchKernel"], 8)
+
+
+if __name__ == "__main__":
+    harness.main()
