@@ -21,7 +21,7 @@
 struct replay_gpu {
     struct plan *plan;
     bool has_worked;
-    atomic_bool failed;
+    atomic_bool failed, graphs_failed;
 };
 
 static struct {
@@ -33,6 +33,7 @@ static struct {
     struct range_session session;
     struct ledger_entry *entry;
     size_t kernel_count;
+    bool is_graph;
 } replay = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 static void tell_of_collective(const char *name, bool in_graph)
@@ -50,7 +51,8 @@ static void tell_of_collective(const char *name, bool in_graph)
 
 bool replay_is_possible(const struct counters_launch *launch, uint32_t ordinal)
 {
-    if (atomic_load(&replay.gpus[ordinal].failed))
+    const struct replay_gpu *gpu = &replay.gpus[ordinal];
+    if (atomic_load(&gpu->failed) || (launch->is_graph && atomic_load(&gpu->graphs_failed)))
         return false;
     const struct settings *settings = capture_settings();
     bool known = !launch->incomplete;
@@ -159,6 +161,7 @@ bool replay_begin(const struct counters_launch *launch, uint32_t ordinal, uint32
     pthread_mutex_lock(&replay.lock);
     replay.ordinal = ordinal;
     replay.kernel_count = launch->kernel_count;
+    replay.is_graph = launch->is_graph;
     sampling_set_paused(ordinal, true);
     if (!atomic_load(&gpu->failed) && open_session(gpu, launch)) {
         replay.entry = ledger_open(launch, device, gpu->plan);
@@ -170,6 +173,29 @@ bool replay_begin(const struct counters_launch *launch, uint32_t ordinal, uint32
     }
     release();
     return false;
+}
+
+/* A failed replay costs its kernels their times, so what failed once is not tried again. */
+static void handle_failure(CUptiResult result, size_t measured_count)
+{
+    struct replay_gpu *gpu = &replay.gpus[replay.ordinal];
+    struct error error;
+    if (result != CUPTI_SUCCESS) {
+        metric_access_explain(result, (int)replay.ordinal, &error);
+    } else if (replay.is_graph) {
+        atomic_store(&gpu->graphs_failed, true);
+        capture_note(NOTE_WARNING,
+                     "no counters for graphs from here on: CUPTI measured %zu kernels in a graph "
+                     "of %zu, so values could land on the wrong one; launch them without the graph",
+                     measured_count, replay.kernel_count);
+        return;
+    } else {
+        error_set(&error,
+                  "CUPTI measured %zu kernels for one launch, so values could land on the wrong "
+                  "one: try another release of CUPTI (--cupti)",
+                  measured_count);
+    }
+    give_up(gpu, &error);
 }
 
 void replay_end(bool launched)
@@ -186,17 +212,9 @@ void replay_end(bool launched)
     else
         ledger_cancel(replay.entry);
 
-    if (launched && !finished) {
+    if (launched && !finished)
         capture_note(NOTE_WARNING, "no counters for a launch that ended in a CUDA error");
-    } else if (launched && result != CUPTI_SUCCESS) {
-        struct error error;
-        metric_access_explain(result, (int)replay.ordinal, &error);
-        give_up(&replay.gpus[replay.ordinal], &error);
-    } else if (launched && !measured) {
-        capture_note(NOTE_WARNING,
-                     "no counters for a launch: CUPTI measured %s kernels than the launch has, so "
-                     "values could land on the wrong one; launch its kernels one by one",
-                     measured_count < replay.kernel_count ? "fewer" : "more");
-    }
+    else if (launched && !measured)
+        handle_failure(result, measured_count);
     release();
 }
