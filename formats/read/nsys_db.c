@@ -48,35 +48,36 @@ static int nsys_db_connect(struct nsys_db *db, const char *path, struct error *e
     return status == SQLITE_OK ? 0 : error_set(error, "cannot open it: %s", sqlite3_errstr(status));
 }
 
-/* Returns the bytes copied, 0 at the end, or -1. */
-static ssize_t nsys_db_copy_some(struct nsys_db *db, int fd, struct error *error)
+static int nsys_db_cannot_unpack(struct error *error)
 {
-    char bytes[COPY_SIZE];
-    ssize_t size = input_read(db->input, bytes, sizeof bytes, error);
-    if (size > 0 && file_write(fd, bytes, (size_t)size) != 0)
-        return error_errno(error, "cannot unpack it in %s (set TMPDIR to use another folder)",
-                           file_temporary_folder());
-    db->size_bytes += (uint64_t)MAX(size, 0);
-    return size;
+    return error_errno(error, "cannot unpack it in %s (set TMPDIR to use another folder)",
+                       file_temporary_folder());
 }
 
-/* SQLite needs a name, and only the header, to open a file. So a long copy has no name to leave. */
+static int nsys_db_copy(struct nsys_db *db, int fd, struct error *error)
+{
+    char bytes[COPY_SIZE];
+    ssize_t size;
+    while ((size = input_read(db->input, bytes, sizeof bytes, error)) > 0) {
+        if (file_write(fd, bytes, (size_t)size) != 0)
+            return nsys_db_cannot_unpack(error);
+        db->size_bytes += (uint64_t)size;
+    }
+    return (int)size;
+}
+
+/* SQLite opens only a file that has a name. The copy has one until then. */
 static int nsys_db_connect_copy(struct nsys_db *db, struct error *error)
 {
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%s/gpuprof-XXXXXX", file_temporary_folder());
     int fd = mkostemp(path, O_CLOEXEC);
     if (fd < 0)
-        return error_errno(error, "cannot unpack it in %s (set TMPDIR to use another folder)",
-                           file_temporary_folder());
-    ssize_t size = nsys_db_copy_some(db, fd, error);
-    if (size >= 0 && nsys_db_connect(db, path, error) != 0)
-        size = -1;
+        return nsys_db_cannot_unpack(error);
+    int result = nsys_db_copy(db, fd, error) == 0 ? nsys_db_connect(db, path, error) : -1;
     unlink(path);
-    while (size > 0)
-        size = nsys_db_copy_some(db, fd, error);
     close(fd);
-    return (int)size;
+    return result;
 }
 
 static int nsys_db_connect_file(struct nsys_db *db, struct error *error)

@@ -1,0 +1,8 @@
+#include "formats/read/nsys.h"
+#include "tests/fuzz/importer_fuzz.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    importer_fuzz(&nsys_importer, data, size);
+    return 0;
+}
