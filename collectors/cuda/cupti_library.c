@@ -399,3 +399,14 @@ const char *cupti_library_result_name(CUptiResult result)
         return "CUPTI_ERROR_UNKNOWN";
     }
 }
+
+int cupti_library_explain_refusal(CUptiResult result, struct error *error)
+{
+    if (result == CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED)
+        return error_set(error, "CUPTI is taken by another tool: run without nsys, ncu, a "
+                                "debugger or the program's own profiler");
+    return error_set(error,
+                     "CUPTI %s (%s) does not start, with %s: update the driver, or name a CUPTI "
+                     "that fits it with --cupti",
+                     library.release, library.path, cupti_library_result_name(result));
+}

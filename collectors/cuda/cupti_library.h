@@ -42,3 +42,6 @@ void *cupti_library_symbol(const char *name);
 
 /* "CUPTI_ERROR_NOT_INITIALIZED"; static, and never NULL. */
 const char *cupti_library_result_name(CUptiResult result);
+
+/* Sets the cause and cure of a failed cuptiSubscribe, and returns -1. */
+int cupti_library_explain_refusal(CUptiResult result, struct error *error);

@@ -65,20 +65,6 @@ static void CUPTIAPI collector_on_callback(void *unused, CUpti_CallbackDomain do
     errno = saved_errno;
 }
 
-static int collector_subscribe(const struct cupti_library *library, struct error *error)
-{
-    CUptiResult result = api.cuptiSubscribe(&api.subscriber, collector_on_callback, NULL);
-    if (result == CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED)
-        return error_set(error, "CUPTI is taken by another tool: run without nsys, ncu, a "
-                                "debugger or the program's own profiler");
-    if (result != CUPTI_SUCCESS)
-        return error_set(error,
-                         "CUPTI %s (%s) does not start, with %s: update the driver, or name a "
-                         "CUPTI that fits it with --cupti",
-                         library->release, library->path, cupti_library_result_name(result));
-    return 0;
-}
-
 static int64_t collector_trace_time_ns(uint64_t cupti_ns)
 {
     struct eras eras;
@@ -98,8 +84,11 @@ static int collector_start(struct error *error)
                                               streams_context_is_capturing};
     const struct cupti_library *library =
         driver_load(error) ? api_load(capture_settings()->cupti_path, error) : NULL;
-    if (!library || collector_subscribe(library, error) < 0)
+    if (!library)
         return -1;
+    CUptiResult result = api.cuptiSubscribe(&api.subscriber, collector_on_callback, NULL);
+    if (result != CUPTI_SUCCESS)
+        return cupti_library_explain_refusal(result, error);
     uint64_t now = 0;
     eras_start(api.cuptiGetTimestamp(&now) == CUPTI_SUCCESS ? now : 0);
     if (buffers_start(error) < 0) {
