@@ -6,11 +6,11 @@
 #include "collectors/cupti/correlation.h"
 #include "collectors/cupti/errors.h"
 #include "collectors/cupti/follow.h"
-#include "collectors/cupti/graphs.h"
 #include "collectors/cupti/measure.h"
-#include "collectors/cupti/names.h"
 #include "collectors/cupti/streams.h"
 #include "collectors/cupti/tracing.h"
+#include "collectors/graphs.h"
+#include "collectors/names.h"
 #include "collectors/own_calls.h"
 #include "formats/call_role.h"
 

@@ -11,10 +11,10 @@
 #include "collectors/cupti/calls.h"
 #include "collectors/cupti/contexts.h"
 #include "collectors/cupti/eras.h"
-#include "collectors/cupti/graphs.h"
-#include "collectors/cupti/names.h"
 #include "collectors/cupti/streams.h"
 #include "collectors/cupti/tracing.h"
+#include "collectors/graphs.h"
+#include "collectors/names.h"
 #include "collectors/own_calls.h"
 
 static void collector_on_state(CUpti_CallbackId id, const CUpti_StateData *state)

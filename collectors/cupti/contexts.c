@@ -2,9 +2,9 @@
 
 #include "collectors/counters/counters.h"
 #include "collectors/cupti/api.h"
-#include "collectors/cupti/names.h"
 #include "collectors/cupti/streams.h"
 #include "collectors/devices.h"
+#include "collectors/names.h"
 
 enum {
     CONTEXT_SLOTS = 1024

@@ -7,9 +7,9 @@
 #include "collectors/cupti/allocations.h"
 #include "collectors/cupti/buffers.h"
 #include "collectors/cupti/correlation.h"
-#include "collectors/cupti/graphs.h"
-#include "collectors/cupti/names.h"
 #include "collectors/cupti/streams.h"
+#include "collectors/graphs.h"
+#include "collectors/names.h"
 
 void follow_enter(const struct site *site, const CUpti_CallbackData *call)
 {

@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "collectors/cupti/graphs.h"
-#include "collectors/cupti/names.h"
-#include "collectors/cupti/nodes.h"
+#include "collectors/graphs.h"
+#include "collectors/names.h"
+#include "collectors/nodes.h"
 
 static struct event_kernel measure_shape_ex(const CUlaunchConfig *config)
 {

@@ -16,8 +16,8 @@
 #include "collectors/cupti/contexts.h"
 #include "collectors/cupti/correlation.h"
 #include "collectors/cupti/eras.h"
-#include "collectors/cupti/names.h"
 #include "collectors/devices.h"
+#include "collectors/names.h"
 #include "collectors/occupancy.h"
 
 #define NO_ID UINT32_MAX

@@ -12,9 +12,9 @@
 #include "collectors/cupti/api.h"
 #include "collectors/cupti/correlation.h"
 #include "collectors/cupti/eras.h"
-#include "collectors/cupti/names.h"
 #include "collectors/cupti/records.h"
 #include "collectors/devices.h"
+#include "collectors/names.h"
 #include "tests/support/suite.h"
 
 static struct event events[16];

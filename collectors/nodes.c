@@ -1,4 +1,4 @@
-#include "collectors/cupti/nodes.h"
+#include "collectors/nodes.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -6,7 +6,7 @@
 #include "base/buffer.h"
 #include "base/macros.h"
 #include "collectors/cuda/driver.h"
-#include "collectors/cupti/names.h"
+#include "collectors/names.h"
 
 enum {
     CHILD_DEPTH_LIMIT = 32

@@ -1,12 +1,12 @@
-#include "collectors/cupti/graphs.h"
+#include "collectors/graphs.h"
 
 #include <pthread.h>
 #include <stdlib.h>
 
 #include "base/hash.h"
 #include "collectors/capture.h"
-#include "collectors/cupti/names.h"
-#include "collectors/cupti/nodes.h"
+#include "collectors/names.h"
+#include "collectors/nodes.h"
 
 struct graph {
     CUgraphExec exec;

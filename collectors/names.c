@@ -1,4 +1,4 @@
-#include "collectors/cupti/names.h"
+#include "collectors/names.h"
 
 #include "base/hash.h"
 #include "collectors/capture.h"
