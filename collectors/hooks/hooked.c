@@ -6,12 +6,14 @@
 #include "base/clock.h"
 #include "collectors/hooks/hooks.h"
 #include "collectors/own_calls.h"
+#include "collectors/quiet.h"
 #include "formats/call_role.h"
 
 static struct {
     const char *name;
     size_t name_size;
     enum call_role role;
+    bool quiet;
 } shown[HOOK_COUNT] = {
 #define HOOK(runtimes, twin, symbol, ...) {.name = #symbol},
 #include "collectors/hooks/table.h"
@@ -26,6 +28,7 @@ void hooked_name_calls(void)
         shown[id].name += strspn(shown[id].name, "_");
         shown[id].name_size = call_name_length(shown[id].name);
         shown[id].role = call_role_of(shown[id].name);
+        shown[id].quiet = quiet_call(shown[id].name);
     }
 }
 
@@ -37,26 +40,37 @@ runtime_function *hooked_find(struct hooked_call *call, enum runtime_major major
     return call->runtime ? call->runtime->hooked[id][per_thread] : NULL;
 }
 
+static void hooked_enter(const struct hooked_call *call)
+{
+    capture_call_enter(shown[call->id].name, shown[call->id].name_size, call->role,
+                       call->work.event.correlation);
+}
+
 bool hooked_begin(struct hooked_call *call)
 {
+    if (own_calls_depth)
+        return false;
     call->saved_errno = errno;
-    if (own_calls_depth || !hooks_in_use(call->runtime)) {
+    bool first = hooks_mode == HOOKS_UNSETTLED;
+    bool in_use = hooks_in_use(call->runtime);
+    /* The first call is always shown, so under CUPTI we show one that it would pass over. */
+    if (!in_use && !(first && shown[call->id].quiet && capture_recording())) {
         errno = call->saved_errno;
         return false;
     }
     /* Held through the real call too: what it calls in turn is not the program's own call. */
     own_calls_depth++;
     call->role = shown[call->id].role;
+    call->quiet = shown[call->id].quiet && !first;
     call->recording = capture_recording();
     struct event *event = &call->work.event;
     event->device = EVENT_NO_DEVICE;
-    if (call->recording) {
-        event->correlation =
-            atomic_fetch_add_explicit(&last_correlation, 1, memory_order_relaxed) + 1;
-        capture_call_enter(shown[call->id].name, shown[call->id].name_size, call->role,
-                           event->correlation);
-        event->start_ns = clock_boot_ns();
-    }
+    if (!call->recording || call->quiet)
+        return true;
+    if (in_use)
+        event->correlation = ++last_correlation;
+    hooked_enter(call);
+    event->start_ns = clock_boot_ns();
     return true;
 }
 
@@ -111,20 +125,32 @@ void hooked_forwarding(struct hooked_call *call)
     errno = call->saved_errno;
 }
 
+/* A call that fails is shown even where it would have been left out. */
+static void hooked_exit(struct hooked_call *call, cudaError_t result)
+{
+    bool failed = result != cudaSuccess && result != cudaErrorNotReady;
+    call->outcome.result = (int32_t)result;
+    call->outcome.error = failed ? call->runtime->error_name(result) : NULL;
+    if (call->quiet && !failed)
+        return;
+    if (call->quiet)
+        hooked_enter(call);
+    if (call->left_out && !failed)
+        capture_call_discard();
+    else
+        capture_call_exit(&call->outcome);
+}
+
 bool hooked_returned(struct hooked_call *call, cudaError_t result)
 {
     call->saved_errno = errno;
     call->submits &= result == cudaSuccess;
     if (call->timer && call->submits)
         timing_stop(call->timer, call->place.stream);
-    call->returned_ns = clock_boot_ns();
-    call->outcome.result = (int32_t)result;
-    if (result != cudaSuccess && result != cudaErrorNotReady)
-        call->outcome.error = call->runtime->error_name(result);
-    if (call->left_out && result == cudaSuccess)
-        capture_call_discard();
-    else if (call->recording)
-        capture_call_exit(&call->outcome);
+    if (!call->quiet)
+        call->returned_ns = clock_boot_ns();
+    if (call->recording)
+        hooked_exit(call, result);
     return result == cudaSuccess;
 }
 

@@ -15,6 +15,7 @@ struct hooked_call {
     enum hook_id id;
     bool per_thread; /* the _ptsz or _ptds form */
     bool recording;  /* a capture window was open when it began */
+    bool quiet;      /* shown only if it fails */
     bool left_out;   /* by the selection */
     bool submits;    /* it queues GPU work that is wanted: `work` */
     enum call_role role;

@@ -6,6 +6,8 @@
 #include "collectors/capture.h"
 #include "collectors/collector.h"
 #include "collectors/cuda/driver.h"
+#include "collectors/cupti/graphs.h"
+#include "collectors/cupti/names.h"
 #include "collectors/hooks/hooked.h"
 #include "collectors/hooks/place.h"
 #include "collectors/hooks/timing.h"
@@ -27,6 +29,8 @@ static bool hooks_driver_is_started(void)
  */
 static bool hooks_settle(const struct runtime *runtime)
 {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, hooked_name_calls);
     capture_begin_hooks(false);
     struct event start_up = {.kind = EVENT_OVERHEAD,
                              .name = "CUDA start-up",
@@ -70,7 +74,8 @@ static int hooks_start(struct error *error)
 {
     if (pthread_atfork(NULL, NULL, hooks_stop_in_child) != 0)
         return error_no_memory(error);
-    hooked_name_calls();
+    names_start();
+    graphs_start();
     capture_event(&(struct event){.kind = EVENT_COLLECTOR,
                                   .name = "hooks",
                                   .device = EVENT_NO_DEVICE,

@@ -6,6 +6,7 @@
 
 #include "base/hash.h"
 #include "collectors/cuda/driver.h"
+#include "collectors/cupti/names.h"
 #include "collectors/devices.h"
 #include "collectors/occupancy.h"
 
@@ -14,7 +15,6 @@
 /* Kept for ever, one for each distinct name, since work that is not yet delivered points to it. */
 struct kernel_name {
     UT_hash_handle hh;
-    bool passes;
     char text[];
 };
 
@@ -83,7 +83,6 @@ static const struct kernel_name *launch_keep_name(const char *text)
     if (name || !(name = malloc(sizeof *name + size + 1)))
         return name;
     memcpy(name->text, text, size + 1);
-    name->passes = capture_name_passes(text);
     HASH_ADD(hh, names, text[0], size, name);
     return name;
 }
@@ -119,15 +118,10 @@ static struct kernel launch_describe(const struct runtime *runtime, const void *
     pthread_mutex_lock(&lock);
     const struct kernel_name *name = launch_keep_name(kernel.name ? kernel.name : UNKNOWN_NAME);
     kernel.name = name ? name->text : UNKNOWN_NAME;
-    kernel.passes = name && name->passes;
+    kernel.passes = names_text_passes(kernel.name);
     launch_remember(function, kernel);
     pthread_mutex_unlock(&lock);
     return kernel;
-}
-
-bool launch_name_passes(const struct runtime *runtime, const void *function)
-{
-    return launch_describe(runtime, function).passes;
 }
 
 static void launch_read_attributes(const cudaLaunchConfig_t *config, struct event_kernel *kernel)

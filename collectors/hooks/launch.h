@@ -7,8 +7,5 @@
 void launch_kernel(struct hooked_call *call, const void *function, const cudaLaunchConfig_t *config,
                    bool cooperative);
 
-/* Stage 1 of the selection for such a function. */
-bool launch_name_passes(const struct runtime *runtime, const void *function);
-
 /* Code was loaded or unloaded, so an address may now stand for another kernel. Takes no lock. */
 void launch_forget_kernels(void);

@@ -26,8 +26,9 @@
     X(cuPointerGetAttributes, cuPointerGetAttributes)
 
 struct place_driver {
-#define PLACE_MEMBER(name, symbol) __typeof__(name) *name; /* NOLINT(bugprone-macro-parentheses) \
-                                                            */
+#define PLACE_MEMBER(name, symbol)                                \
+    __typeof__(name) *name; /* NOLINT(bugprone-macro-parentheses) \
+                             */
     PLACE_DRIVER_CALLS(PLACE_MEMBER)
 #undef PLACE_MEMBER
 };

@@ -36,19 +36,25 @@ HOOK(BOTH, PTSZ, cudaGraphLaunch, (cudaGraphExec_t exec, cudaStream_t stream), (
      graph_launch(call, exec, stream), NOTHING)
 HOOK(BOTH, NONE, cudaGraphInstantiate,
      (cudaGraphExec_t *exec, cudaGraph_t graph, unsigned long long flags), (exec, graph, flags),
-     NOTHING, graph_read(*exec, graph))
+     NOTHING, graphs_instantiate(*exec, graph))
 HOOK(BOTH, NONE, cudaGraphInstantiateWithFlags,
      (cudaGraphExec_t *exec, cudaGraph_t graph, unsigned long long flags), (exec, graph, flags),
-     NOTHING, graph_read(*exec, graph))
+     NOTHING, graphs_instantiate(*exec, graph))
 HOOK(BOTH, PTSZ, cudaGraphInstantiateWithParams,
      (cudaGraphExec_t *exec, cudaGraph_t graph, cudaGraphInstantiateParams *options),
-     (exec, graph, options), NOTHING, graph_read(*exec, graph))
+     (exec, graph, options), NOTHING, graphs_instantiate(*exec, graph))
 HOOK(BOTH, NONE, cudaGraphExecUpdate,
      (cudaGraphExec_t exec, cudaGraph_t graph, cudaGraphExecUpdateResultInfo *info),
-     (exec, graph, info), NOTHING, graph_read(exec, graph))
+     (exec, graph, info), NOTHING, graphs_update(exec, graph))
 HOOK(BOTH, NONE, cudaGraphExecKernelNodeSetParams,
      (cudaGraphExec_t exec, cudaGraphNode_t node, const struct cudaKernelNodeParams *kernel),
-     (exec, node, kernel), NOTHING, graph_add_kernel(call, exec, kernel->func))
+     (exec, node, kernel), NOTHING, graph_set_kernel(call, exec, node, kernel->func))
+HOOK(BOTH, NONE, cudaGraphExecChildGraphNodeSetParams,
+     (cudaGraphExec_t exec, cudaGraphNode_t node, cudaGraph_t child), (exec, node, child), NOTHING,
+     graphs_set_child(exec, node, child))
+HOOK(BOTH, NONE, cudaGraphNodeSetEnabled,
+     (cudaGraphExec_t exec, cudaGraphNode_t node, unsigned enabled), (exec, node, enabled), NOTHING,
+     graphs_enable_node(exec, node, enabled))
 HOOK(BOTH, NONE, cudaGraphExecDestroy, (cudaGraphExec_t exec), (exec), graph_forget(exec), NOTHING)
 PLAIN(BOTH, NONE, cudaGraphCreate, (cudaGraph_t *graph, unsigned flags), (graph, flags))
 PLAIN(BOTH, NONE, cudaGraphClone, (cudaGraph_t *clone, cudaGraph_t graph), (clone, graph))
@@ -254,6 +260,9 @@ HOOK(ONLY_12, NONE, cudaThreadExit, (void), (), timing_close_device(), NOTHING)
 HOOK(UNDECLARED, NONE, cudaProfilerStart, (void), (), capture_profiler_api(true), NOTHING)
 HOOK(UNDECLARED, NONE, cudaProfilerStop, (void), (), NOTHING, capture_profiler_api(false))
 PLAIN(BOTH, NONE, cudaGetDeviceCount, (int *count), (count))
+PLAIN(BOTH, NONE, cudaGetDevice, (int *device), (device))
+PLAIN(BOTH, NONE, cudaDeviceGetAttribute, (int *value, enum cudaDeviceAttr attribute, int device),
+      (value, attribute, device))
 PLAIN(BOTH, NONE, cudaSetDevice, (int device), (device))
 PLAIN(BOTH, NONE, cudaSetDeviceFlags, (unsigned flags), (flags))
 PLAIN(BOTH, NONE, cudaInitDevice, (int device, unsigned device_flags, unsigned flags),

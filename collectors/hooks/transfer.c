@@ -1,24 +1,13 @@
 #include "collectors/hooks/transfer.h"
 
-#include <pthread.h>
-
 #include "base/buffer.h"
+#include "collectors/cupti/names.h"
 #include "collectors/hooks/memory.h"
-
-static bool copies_pass, memsets_pass;
-
-static void transfer_match_names(void)
-{
-    copies_pass = capture_name_passes("memcpy");
-    memsets_pass = capture_name_passes("memset");
-}
 
 void transfer_begin(struct hooked_call *call, cudaStream_t stream, bool async)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
     if (!call->recording || !hooked_runs_on(call, stream))
         return;
-    pthread_once(&once, transfer_match_names);
     struct event *event = &call->work.event;
     if (call->role == CALL_MEMSET) {
         event->kind = EVENT_MEMSET;
@@ -27,7 +16,8 @@ void transfer_begin(struct hooked_call *call, cudaStream_t stream, bool async)
         event->kind = EVENT_COPY;
         event->copy.async = async;
     }
-    hooked_decide(call, ACTIVITY_TRANSFER, call->role == CALL_MEMSET ? memsets_pass : copies_pass);
+    hooked_decide(call, ACTIVITY_TRANSFER,
+                  names_text_passes(call->role == CALL_MEMSET ? "memset" : "memcpy"));
 }
 
 /* Managed memory may be on either side, so there the program's word counts. */

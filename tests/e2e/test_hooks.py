@@ -66,6 +66,11 @@ class Hooks(harness.Case):
                                        env={"GPUSIM_FIRST_CALL": first_call})
                 self.assert_basic(self.report(trace), "cupti")
 
+    def test_a_query_is_shown_only_as_the_first_call(self):
+        for collector in "cupti", "hooks":
+            trace, _ = self.record(SCENES, "queries", flags=["--collector", collector], sim=True)
+            self.assertEqual(counts(self.report(trace)["api"]), {"cudaGetDeviceCount": 1})
+
     def test_selection_by_name_and_count(self):
         report = self.scene("basic", "--kernel", "al*", "--skip", "1", "--count", "2")
         self.assertEqual(counts(report["kernels"]), {"alpha": 2})

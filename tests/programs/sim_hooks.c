@@ -116,6 +116,14 @@ static void scene_errors(void)
     OK(cudaGetLastError());
 }
 
+static void scene_queries(void)
+{
+    int answer;
+    OK(cudaGetDeviceCount(&answer));
+    OK(cudaGetDeviceCount(&answer));
+    OK(cudaGetDevice(&answer));
+}
+
 static void scene_reset(void)
 {
     scene_basic();
@@ -174,7 +182,7 @@ int main(int argc, char **argv)
         void (*run)(void);
     } scenes[] = {{"basic", scene_basic},   {"graphs", scene_graphs}, {"capture", scene_capture},
                   {"errors", scene_errors}, {"reset", scene_reset},   {"window", scene_window},
-                  {"forks", scene_forks},   {"stuck", scene_stuck}};
+                  {"forks", scene_forks},   {"stuck", scene_stuck},   {"queries", scene_queries}};
     for (size_t i = 0; argc == 2 && i < sizeof scenes / sizeof scenes[0]; i++) {
         if (strcmp(argv[1], scenes[i].name) == 0) {
             scenes[i].run();

@@ -1,0 +1,7 @@
+/* Calls that only ask, poll or set up arguments: too many and too dull to show. */
+#pragma once
+
+#include <stdbool.h>
+
+/* For a runtime or driver call's name. Slow: keep the answer. Any thread may call. */
+bool quiet_call(const char *name);
