@@ -116,6 +116,12 @@ static void selector_note_kernel(struct selector *selector, const struct kernel_
     buffer_free(&shown);
 }
 
+enum activity_class selector_class_of(const char *name)
+{
+    bool transfer = strcmp(name, "memcpy") == 0 || strcmp(name, "memset") == 0;
+    return transfer ? ACTIVITY_TRANSFER : ACTIVITY_LAUNCH;
+}
+
 bool selector_name_passes(struct selector *selector, const char *name)
 {
     const struct selection *selection = selector->selection;
@@ -128,8 +134,8 @@ bool selector_name_passes(struct selector *selector, const char *name)
                     any_filter_matches(selection->names, selection->name_count, &forms);
     bool passes = included && !any_filter_matches(selection->excluded_names,
                                                   selection->excluded_name_count, &forms);
-    /* Collectors ask about these two beforehand, whether or not the program ever copies. */
-    bool kernel = strcmp(name, "memcpy") != 0 && strcmp(name, "memset") != 0;
+    /* Collectors ask about copies and memsets beforehand, even if the program has none. */
+    bool kernel = selector_class_of(name) == ACTIVITY_LAUNCH;
     if (included && kernel)
         clue_note(&selector->clues->name_included);
     else if (kernel && !clue_seen(&selector->clues->name_included))

@@ -29,6 +29,9 @@ struct selector;
 struct selector *selector_new(const struct selection *selection);
 void selector_free(struct selector *selector);
 
+/* The class of an activity with this name. */
+enum activity_class selector_class_of(const char *name);
+
 /* Stage 1, for a kernel's name as launched, "memcpy" or "memset". Slow: cache the answer. */
 bool selector_name_passes(struct selector *selector, const char *name);
 

@@ -3,5 +3,7 @@
 #define GPUPROF_GPUPROF_H
 
 #include "gpuprof/common.h"
+#include "gpuprof/counter_group.h"
+#include "gpuprof/sampling.h"
 
 #endif
