@@ -35,14 +35,6 @@ void memory_allocated(struct hooked_call *call, enum memory_kind kind, const voi
     memory_report(call, EVENT_MEMORY);
 }
 
-void memory_releasing(struct hooked_call *call, struct location location)
-{
-    location = place_look_up(location);
-    call->work.event.memory.kind = location.kind;
-    if (location.ordinal >= 0)
-        call->work.event.device = place_device_number(location.ordinal);
-}
-
 void memory_released(struct hooked_call *call, const void *address)
 {
     if (!address)

@@ -9,9 +9,7 @@ void memory_order_on(struct hooked_call *call, cudaStream_t stream, cudaMemPool_
                      uint64_t bytes);
 void memory_allocated(struct hooked_call *call, enum memory_kind kind, const void *address,
                       uint64_t bytes);
-
-/* Before a release, while the driver still knows the memory; and after it. */
-void memory_releasing(struct hooked_call *call, struct location location);
+/* The capture knows the size, kind and device from the allocation. */
 void memory_released(struct hooked_call *call, const void *address);
 
 void memory_pool_changed(struct hooked_call *call, enum pool_operation operation,

@@ -191,17 +191,16 @@ HOOK(BOTH, PTSZ, cudaMallocFromPoolAsync,
      memory_allocated(call, MEMORY_DEVICE, *address, size))
 
 /* Releases, and pools. */
-HOOK(BOTH, NONE, cudaFree, (void *address), (address), memory_releasing(call, AT(address)),
+HOOK(BOTH, NONE, cudaFree, (void *address), (address), NOTHING,
      memory_released(call, address))
-HOOK(BOTH, NONE, cudaFreeHost, (void *address), (address), memory_releasing(call, AT(address)),
+HOOK(BOTH, NONE, cudaFreeHost, (void *address), (address), NOTHING,
      memory_released(call, address))
-HOOK(BOTH, NONE, cudaFreeArray, (cudaArray_t array), (array), memory_releasing(call, IN_ARRAY),
+HOOK(BOTH, NONE, cudaFreeArray, (cudaArray_t array), (array), NOTHING,
      memory_released(call, array))
 HOOK(BOTH, NONE, cudaFreeMipmappedArray, (cudaMipmappedArray_t array), (array),
-     memory_releasing(call, IN_ARRAY), memory_released(call, array))
+     NOTHING, memory_released(call, array))
 HOOK(BOTH, PTSZ, cudaFreeAsync, (void *address, cudaStream_t stream), (address, stream),
-     (memory_order_on(call, stream, NULL, 0), memory_releasing(call, AT(address))),
-     memory_released(call, address))
+     memory_order_on(call, stream, NULL, 0), memory_released(call, address))
 HOOK(BOTH, NONE, cudaMemPoolCreate, (cudaMemPool_t *pool, const struct cudaMemPoolProps *options),
      (pool, options), NOTHING, memory_pool_changed(call, POOL_CREATED, *pool))
 HOOK(BOTH, NONE, cudaMemPoolTrimTo, (cudaMemPool_t pool, size_t keep), (pool, keep), NOTHING,
