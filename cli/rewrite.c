@@ -1,0 +1,175 @@
+#include "cli/rewrite.h"
+
+#include <string.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "base/macros.h"
+#include "base/units.h"
+#include "cli/output.h"
+#include "cli/progress.h"
+#include "formats/perfetto/encoder.h"
+#include "formats/perfetto/table.h"
+#include "formats/read/trace_read.h"
+
+enum {
+    WARNING_LIMIT = 10
+};
+
+struct rewriting {
+    struct encoder *encoder;
+    FILE *stream;
+    struct progress progress;
+    bool talks;
+    uint64_t event_count, warning_count;
+    struct table imported;    /* processes whose source has no MEMORY_LEVEL of its own */
+    struct table levels;      /* by process and device */
+    struct table allocations; /* their bytes, by process and address */
+};
+
+struct level {
+    uint64_t bytes;
+    bool from_driver; /* so that a framework's totals, which lie within these, are not needed */
+};
+
+static int write_block(struct rewriting *rewriting, struct error *error)
+{
+    const uint8_t *block;
+    size_t size;
+    if (encoder_take_block(rewriting->encoder, NULL, 0, &block, &size, error) != 0)
+        return -1;
+    if (fwrite(block, 1, size, rewriting->stream) != size)
+        return error_errno(error, "cannot write the trace");
+    return 0;
+}
+
+static int write_event(struct rewriting *rewriting, const struct event *event, struct error *error)
+{
+    if (encoder_block_is_full(rewriting->encoder) && write_block(rewriting, error) != 0)
+        return -1;
+    return encoder_add(rewriting->encoder, event, error);
+}
+
+/* A release need not say its size. False if memory ran out. */
+static bool apply_allocation(struct rewriting *rewriting, const struct event *event,
+                             struct level *level)
+{
+    const uint64_t key[] = {event->process, event->device, event->memory.address};
+    uint64_t *bytes = table_get(&rewriting->allocations, key, sizeof key, sizeof *bytes, NULL);
+    if (!bytes)
+        return false;
+    if (!level->from_driver)
+        *level = (struct level){.from_driver = true};
+    level->bytes -= *bytes;
+    if (event->memory.release)
+        table_remove(&rewriting->allocations, bytes);
+    else
+        level->bytes += *bytes = event->memory.bytes;
+    return true;
+}
+
+static int derive_level(struct rewriting *rewriting, const struct event *event, struct error *error)
+{
+    if (!event_memory_on_device(event->memory.kind) || event->device == EVENT_NO_DEVICE)
+        return 0;
+    const uint32_t key[] = {event->process, event->device};
+    struct level *level = table_get(&rewriting->levels, key, sizeof key, sizeof *level, NULL);
+    bool framework = event->memory.source == SOURCE_FRAMEWORK;
+    if (!level || (!framework && !apply_allocation(rewriting, event, level)))
+        return error_no_memory(error);
+    if (framework && level->from_driver)
+        return 0;
+    if (framework)
+        level->bytes = event->memory.allocated_bytes;
+    struct event derived = {.kind = EVENT_MEMORY_LEVEL,
+                            .process = event->process,
+                            .device = event->device,
+                            .start_ns = event->start_ns,
+                            .end_ns = event->start_ns,
+                            .memory_level.bytes = level->bytes};
+    return write_event(rewriting, &derived, error);
+}
+
+static bool is_import(const struct event *collector)
+{
+    return collector->name &&
+           (strcmp(collector->name, "kineto") == 0 || strcmp(collector->name, "nsys") == 0);
+}
+
+static void pass_on_warning(struct rewriting *rewriting, const struct event *note)
+{
+    if (!rewriting->talks || note->note.level != NOTE_DAMAGE || !note->name ||
+        ++rewriting->warning_count > WARNING_LIMIT)
+        return;
+    progress_finish(&rewriting->progress);
+    log_line("warning: %s", note->name);
+}
+
+static int put(void *context, const struct event *event, struct error *error)
+{
+    struct rewriting *rewriting = context;
+    struct table *imported = &rewriting->imported;
+    if (event->kind == EVENT_COLLECTOR && is_import(event) &&
+        !table_get(imported, &event->process, sizeof event->process, 0, NULL))
+        return error_no_memory(error);
+    if (event->kind == EVENT_NOTE)
+        pass_on_warning(rewriting, event);
+
+    /* An import that was converted before has its levels already: they are derived anew. */
+    bool derives = (event->kind == EVENT_MEMORY || event->kind == EVENT_MEMORY_LEVEL) &&
+                   table_find(imported, &event->process, sizeof event->process);
+    if (derives && event->kind == EVENT_MEMORY_LEVEL)
+        return 0;
+    rewriting->event_count += !event_is_description(event);
+    if (write_event(rewriting, event, error) != 0)
+        return -1;
+    return derives ? derive_level(rewriting, event, error) : 0;
+}
+
+static int rewrite(struct rewriting *rewriting, const char *const *paths, size_t path_count,
+                   struct error *error)
+{
+    rewriting->encoder = encoder_new();
+    if (!rewriting->encoder)
+        return error_no_memory(error);
+    progress_start(&rewriting->progress, "Writing the trace");
+    struct read_options options = {.progress = progress_update,
+                                   .progress_context = &rewriting->progress};
+    struct event_sink sink = {put, rewriting};
+    int result = trace_read(paths, path_count, &options, &sink, error);
+    if (result == 0)
+        result = write_block(rewriting, error);
+    progress_finish(&rewriting->progress);
+    encoder_free(rewriting->encoder);
+    table_clear(&rewriting->imported);
+    table_clear(&rewriting->levels);
+    table_clear(&rewriting->allocations);
+    return result;
+}
+
+int rewrite_to_stream(const char *const *paths, size_t path_count, FILE *stream,
+                      struct error *error)
+{
+    struct rewriting rewriting = {.stream = stream};
+    return rewrite(&rewriting, paths, path_count, error);
+}
+
+int rewrite_command(const struct arguments *arguments, const char *output_path, struct error *error)
+{
+    bool to_stdout = strcmp(output_path, "-") == 0;
+    if (to_stdout && isatty(STDOUT_FILENO))
+        return error_set(error, "a trace is not text; name a file with -o, or redirect the output");
+    struct output output;
+    if (output_open(&output, output_path, arguments_has(arguments, "force"), error) != 0)
+        return -1;
+    struct rewriting rewriting = {.stream = output.stream, .talks = true};
+    if (rewrite(&rewriting, arguments->operands, arguments->operand_count, error) != 0) {
+        output_abandon(&output);
+        return -1;
+    }
+    if (output_commit(&output, error) != 0)
+        return -1;
+    if (!to_stdout)
+        log_line("wrote %s events to %s", units_count(rewriting.event_count).text, output_path);
+    return EXIT_DONE;
+}

@@ -1,0 +1,221 @@
+#include "formats/perfetto/catalog.h"
+
+#include <stdlib.h>
+
+#include "base/demangle.h"
+#include "base/hash.h"
+#include "base/text.h"
+#include "formats/event_pack.h"
+
+enum {
+    PID_LIMIT = 1 << 22, /* Linux's */
+    STREAM_BYTES_LIMIT = 2 << 20,
+    DEMANGLED_BYTES_LIMIT = 4 << 20
+};
+
+/* For tables whose values start with a pointer that they own. */
+static void release_all(struct table *table)
+{
+    for (void **owned = table_first(table); owned; owned = table_next(owned))
+        free(*owned);
+    table_clear(table);
+}
+
+void catalog_free(struct catalog *catalog)
+{
+    struct known_process *process = table_first(&catalog->processes);
+    for (; process; process = table_next(process)) {
+        free(process->description);
+        release_all(&process->metrics);
+        release_all(&process->groups);
+    }
+    table_clear(&catalog->processes);
+    table_clear(&catalog->machines);
+    release_all(&catalog->devices);
+    release_all(&catalog->streams);
+    release_all(&catalog->demangled);
+}
+
+static struct machine *catalog_machine(struct catalog *catalog, const char *host, uint32_t process)
+{
+    if (!host && catalog->machines.count)
+        return table_first(&catalog->machines);
+    host = host ? host : "";
+    bool added;
+    struct machine *machine =
+        table_get(&catalog->machines, host, strlen(host), sizeof *machine, &added);
+    if (machine && added) {
+        machine->sequence.machine_id = (uint32_t)catalog->machines.count - 1;
+        /* Perfetto's service has sequence 1. The process keeps joined parts apart. */
+        machine->sequence.id = 2 + process + (machine->sequence.machine_id << 24);
+    }
+    return machine;
+}
+
+static void process_set_pid(struct known_process *process, int32_t pid)
+{
+    process->pid = pid > 0 ? pid : (int32_t)(PID_LIMIT + process->number % (1 << 24));
+    process->track = hash_mix(hash_mix((uint64_t)process->number << 32 | (uint32_t)process->pid));
+}
+
+static struct known_process *process_on_host(struct catalog *catalog, uint32_t number,
+                                             const char *host)
+{
+    struct known_process *process =
+        table_get(&catalog->processes, &number, sizeof number, sizeof *process, NULL);
+    if (process && !process->machine) {
+        process->number = number;
+        process_set_pid(process, 0);
+        process->machine = catalog_machine(catalog, host, number);
+    }
+    return process && process->machine ? process : NULL;
+}
+
+struct known_process *catalog_process(struct catalog *catalog, uint32_t number)
+{
+    if (!catalog->last_process || catalog->last_process->number != number)
+        catalog->last_process = process_on_host(catalog, number, NULL);
+    return catalog->last_process;
+}
+
+struct known_device *catalog_device(struct catalog *catalog, uint32_t number)
+{
+    struct known_device *device =
+        table_get(&catalog->devices, &number, sizeof number, sizeof *device, NULL);
+    if (device)
+        device->number = number;
+    return device;
+}
+
+static bool replace(struct event **kept, const struct event *description)
+{
+    struct event *clone = event_clone(description);
+    if (!clone)
+        return false;
+    free(*kept);
+    *kept = clone;
+    return true;
+}
+
+static bool describe_process(struct catalog *catalog, const struct event *event)
+{
+    struct known_process *process =
+        process_on_host(catalog, event->process, event->process_info.host);
+    if (!process)
+        return false;
+    process_set_pid(process, event->process_info.pid);
+    process->wrapper = event->flags & EVENT_WRAPPER;
+    return replace(&process->description, event);
+}
+
+static bool describe_device(struct catalog *catalog, struct machine *machine,
+                            const struct event *event)
+{
+    struct known_device *device = catalog_device(catalog, event->device);
+    if (!device)
+        return false;
+    if (machine->sequence.machine_id && !machine->has_devices)
+        machine->first_device = event->device;
+    machine->has_devices = machine->devices_changed = true;
+    device->machine = machine;
+    return replace(&device->description, event);
+}
+
+static uint64_t stream_key(const struct event *event)
+{
+    return (uint64_t)event->process << 32 | event->stream;
+}
+
+static bool describe_stream(struct catalog *catalog, const struct event *event)
+{
+    /* A program may make and name streams without end: forget the oldest. */
+    while (catalog->stream_bytes + catalog->streams.size_bytes > STREAM_BYTES_LIMIT) {
+        struct event **oldest = table_first(&catalog->streams);
+        catalog->stream_bytes -= *oldest ? event_packed_size(*oldest) : 0;
+        free(*oldest);
+        table_remove(&catalog->streams, oldest);
+    }
+    uint64_t key = stream_key(event);
+    struct event **kept = table_get(&catalog->streams, &key, sizeof key, sizeof *kept, NULL);
+    if (!kept)
+        return false;
+    size_t old_size = *kept ? event_packed_size(*kept) : 0;
+    if (!replace(kept, event))
+        return false;
+    catalog->stream_bytes += event_packed_size(*kept) - old_size;
+    return true;
+}
+
+static bool describe_by_id(struct catalog *catalog, struct table *table, uint32_t id,
+                           const struct event *event)
+{
+    struct known *known = table_get(table, &id, sizeof id, sizeof *known, NULL);
+    if (!known)
+        return false;
+    if (!known->serial)
+        known->serial = ++catalog->last_serial;
+    if (replace(&known->description, event))
+        return true;
+    if (!known->description)
+        table_remove(table, known);
+    return false;
+}
+
+bool catalog_describe(struct catalog *catalog, const struct event *description)
+{
+    if (description->kind == EVENT_PROCESS)
+        return describe_process(catalog, description);
+    struct known_process *process = catalog_process(catalog, description->process);
+    if (!process)
+        return false;
+    switch (description->kind) {
+    case EVENT_DEVICE:
+        return describe_device(catalog, process->machine, description);
+    case EVENT_STREAM:
+        return describe_stream(catalog, description);
+    case EVENT_METRIC:
+        process->metrics_version++;
+        return describe_by_id(catalog, &process->metrics, description->metric.id, description);
+    case EVENT_METRIC_GROUP:
+        process->metrics_version++;
+        return describe_by_id(catalog, &process->groups, description->metric_group.id, description);
+    default:
+        return true;
+    }
+}
+
+uint32_t catalog_device_index(const struct catalog *catalog, uint32_t number)
+{
+    const struct known_device *device = table_find(&catalog->devices, &number, sizeof number);
+    return device && device->description ? device->description->device_info.index : number;
+}
+
+int32_t catalog_gpu_id(const struct machine *machine, uint32_t number)
+{
+    if (number >= machine->first_device)
+        number -= machine->first_device;
+    return number < CATALOG_GPU_LIMIT ? (int32_t)number : 0;
+}
+
+const char *catalog_stream_name(const struct catalog *catalog, const struct event *work)
+{
+    uint64_t key = stream_key(work);
+    struct event **kept = table_find(&catalog->streams, &key, sizeof key);
+    return kept && *kept ? (*kept)->name : NULL;
+}
+
+const char *catalog_demangle(struct catalog *catalog, const char *name)
+{
+    if (!text_starts_with(name, "_Z"))
+        return name;
+    if (catalog->demangled_bytes + catalog->demangled.size_bytes > DEMANGLED_BYTES_LIMIT) {
+        release_all(&catalog->demangled);
+        catalog->demangled_bytes = 0;
+    }
+    char **text = table_get(&catalog->demangled, name, strlen(name), sizeof *text, NULL);
+    if (text && !*text && (*text = demangle(name))) {
+        catalog->demangled_bytes += strlen(*text);
+        (*text)[text_fit(*text, EVENT_TEXT_LIMIT)] = '\0';
+    }
+    return text && *text ? *text : name;
+}

@@ -1,0 +1,308 @@
+/*
+ * An event is stored as a shape, which is interned, and a record of the rest. The record rides in
+ * the packet that draws the event (draw.h), and takes its time from there.
+ */
+#include "formats/perfetto/encoder.h"
+
+#include <libdeflate.h>
+#include <stdlib.h>
+
+#include "base/hash.h"
+#include "base/text.h"
+#include "formats/perfetto/draw.h"
+#include "formats/perfetto/fields.h"
+#include "formats/perfetto/frame.h"
+
+enum {
+    BLOCK_BYTES = 256 * 1024,
+    COMPRESSION_LEVEL = 1,
+    /* A segment ends at either: the first bounds memory, the second the reach of damage. */
+    SEGMENT_INTERNED_BYTES = 6 << 20,
+    SEGMENT_BLOCKS = 256,
+    /* Grids of one kernel that are interned, before its launches carry their own arguments. */
+    GRID_VARIANT_LIMIT = 16,
+    IDLE_LANES_LIMIT = 2048,
+    LANES_TRACK_LIMIT = 16384
+};
+
+struct encoder {
+    struct packets packets;
+    struct catalog catalog;
+    struct table lanes;
+    struct drawing drawing;
+    struct fields_history history;
+    unsigned segment_blocks;
+    bool block_open;
+    struct libdeflate_compressor *compressor;
+    struct buffer key, items, compressed, block;
+};
+
+static void (*const drawers[EVENT_KIND_COUNT])(struct drawing *) = {
+    [EVENT_PROCESS] = draw_process,    [EVENT_COLLECTOR] = draw_record_only,
+    [EVENT_THREAD] = draw_thread,      [EVENT_DEVICE] = draw_record_only,
+    [EVENT_STREAM] = draw_record_only, [EVENT_CONFIG] = draw_config,
+    [EVENT_METRIC] = draw_record_only, [EVENT_METRIC_GROUP] = draw_record_only,
+    [EVENT_RANGE] = draw_range,        [EVENT_MARK] = draw_mark,
+    [EVENT_CALL] = draw_call,          [EVENT_OVERHEAD] = draw_overhead,
+    [EVENT_WAIT] = draw_record_only,   [EVENT_KERNEL] = draw_kernel,
+    [EVENT_COPY] = draw_copy,          [EVENT_MEMSET] = draw_memset,
+    [EVENT_COUNTERS] = draw_counters,  [EVENT_SAMPLE] = draw_counters,
+    [EVENT_MEMORY] = draw_memory,      [EVENT_MEMORY_LEVEL] = draw_memory_level,
+    [EVENT_POOL] = draw_memory,        [EVENT_WINDOW] = draw_note,
+    [EVENT_SELECTION] = draw_note,     [EVENT_NOTE] = draw_note,
+    [EVENT_LOSS] = draw_note,          [EVENT_END] = draw_note,
+};
+
+struct encoder *encoder_new(void)
+{
+    struct encoder *encoder = calloc(1, sizeof *encoder);
+    if (!encoder)
+        return NULL;
+    encoder->drawing = (struct drawing){
+        .packets = &encoder->packets, .catalog = &encoder->catalog, .lanes = &encoder->lanes};
+    encoder->compressor = libdeflate_alloc_compressor(COMPRESSION_LEVEL);
+    if (!encoder->compressor) {
+        free(encoder);
+        return NULL;
+    }
+    return encoder;
+}
+
+static void forget_lanes(struct encoder *encoder, int64_t ended_by_ns)
+{
+    for (struct lanes *lanes = table_first(&encoder->lanes), *next; lanes; lanes = next) {
+        next = table_next(lanes);
+        if (lanes->last_end_ns <= ended_by_ns) {
+            lanes_free(lanes);
+            table_remove(&encoder->lanes, lanes);
+        }
+    }
+}
+
+void encoder_free(struct encoder *encoder)
+{
+    if (!encoder)
+        return;
+    packets_free(&encoder->packets);
+    catalog_free(&encoder->catalog);
+    forget_lanes(encoder, INT64_MAX);
+    libdeflate_free_compressor(encoder->compressor);
+    buffer_free(&encoder->key);
+    buffer_free(&encoder->items);
+    buffer_free(&encoder->compressed);
+    buffer_free(&encoder->block);
+    free(encoder);
+}
+
+static void open_block(struct encoder *encoder, const struct event *first)
+{
+    struct packets *packets = &encoder->packets;
+    if (!packets->segment || packets->interned_bytes > SEGMENT_INTERNED_BYTES ||
+        encoder->segment_blocks == SEGMENT_BLOCKS) {
+        uint64_t id = hash_mix(hash_mix((uint64_t)first->start_ns) + first->process);
+        packets_start_segment(packets, hash_mix(id + packets->segment));
+        encoder->segment_blocks = 0;
+        /* Only now does no shape point to lanes. */
+        if (encoder->lanes.count > IDLE_LANES_LIMIT)
+            forget_lanes(encoder, first->start_ns);
+        if (encoder->lanes.count > LANES_TRACK_LIMIT)
+            forget_lanes(encoder, INT64_MAX);
+    }
+    encoder->segment_blocks++;
+    encoder->block_open = true;
+    encoder->history = (struct fields_history){0};
+    packets_start_block(packets);
+}
+
+/* An event's shape as the lists that are stored; encoder->key has them as bytes. */
+struct shape_parts {
+    uint64_t numbers[FIELDS_MAX_NUMBERS];
+    size_t number_count, text_count;
+    size_t text_offsets[FIELDS_MAX_TEXTS], text_sizes[FIELDS_MAX_TEXTS]; /* in the key */
+};
+
+static void make_key(struct buffer *key, const struct event *event, struct shape_parts *parts)
+{
+    const char *texts[FIELDS_MAX_TEXTS];
+    parts->number_count = fields_get_numbers(event, parts->numbers);
+    parts->text_count = fields_get_texts(event, texts);
+    /* Like every other number, the kind fits 32 bits: the rest says how the key is laid out. */
+    uint64_t layout = parts->number_count;
+    for (size_t i = 0; i < parts->text_count; i++)
+        layout |= (uint64_t)(texts[i] != NULL) << (8 + i);
+    parts->numbers[0] = event->kind | layout << 32;
+    key->size = 0;
+    buffer_add(key, parts->numbers, MAX(parts->number_count, 1) * sizeof *parts->numbers);
+    parts->numbers[0] = event->kind;
+
+    for (size_t i = 0; i < parts->text_count; i++) {
+        parts->text_offsets[i] = key->size;
+        if (texts[i]) {
+            buffer_add(key, texts[i], text_fit(texts[i], EVENT_TEXT_LIMIT));
+            buffer_add(key, "", 1);
+        }
+        parts->text_sizes[i] = key->size - parts->text_offsets[i];
+    }
+}
+
+/*
+ * A kernel's grid is no part of the stored shape, but the arguments that follow from it are cheaper
+ * interned: so it joins the key, unless the kernel has had many. Returns whether it did.
+ */
+static bool add_grid_to_key(struct encoder *encoder, const struct event *event)
+{
+    struct packets *packets = &encoder->packets;
+    struct buffer *key = &encoder->key;
+    size_t size = key->size;
+    buffer_add(key, event->kernel.grid, sizeof event->kernel.grid);
+    if (key->failed ||
+        table_find(&packets->sequence->interned[INTERNED_SHAPE], key->data, key->size))
+        return true;
+    uint64_t hash = hash_bytes(key->data, size);
+    unsigned *variants =
+        packets_intern(packets, INTERNED_VARIANTS, &hash, sizeof hash, sizeof *variants, NULL);
+    if (variants && *variants < GRID_VARIANT_LIMIT) {
+        ++*variants;
+        return true;
+    }
+    key->size = size;
+    return false;
+}
+
+static void store_shape(struct encoder *encoder, uint32_t iid, struct shape_parts *parts)
+{
+    ProtobufCBinaryData texts[FIELDS_MAX_TEXTS];
+    for (size_t i = 0; i < parts->text_count; i++)
+        texts[i] = BYTES(encoder->key.data + parts->text_offsets[i], parts->text_sizes[i]);
+    Trace__Shape shape = {MESSAGE(shape),
+                          .iid = iid,
+                          .n_numbers = parts->number_count,
+                          .numbers = parts->numbers,
+                          .n_texts = parts->text_count,
+                          .texts = texts};
+    Trace__StatePacket packet = {MESSAGE(state_packet), .shape = &shape};
+    packets_add_state(&encoder->packets, &packet);
+}
+
+static struct shape *intern_shape(struct encoder *encoder, const struct event *event)
+{
+    struct shape_parts parts;
+    make_key(&encoder->key, event, &parts);
+    bool grid_varies = event->kind == EVENT_KERNEL && !add_grid_to_key(encoder, event);
+    if (encoder->key.failed)
+        return NULL;
+    bool added;
+    struct shape *shape = packets_intern(&encoder->packets, INTERNED_SHAPE, encoder->key.data,
+                                         encoder->key.size, sizeof *shape, &added);
+    if (shape && added) {
+        shape->iid = ++encoder->packets.last_iid;
+        shape->grid_varies = grid_varies;
+        store_shape(encoder, shape->iid, &parts);
+    }
+    return shape;
+}
+
+static bool thread_is_unchanged(struct encoder *encoder, const struct event *event)
+{
+    const uint32_t key[] = {event->process, event->tid};
+    uint64_t hash = event->name ? hash_bytes(event->name, strlen(event->name)) : 0;
+    bool added;
+    uint64_t *last =
+        packets_intern(&encoder->packets, INTERNED_THREAD, key, sizeof key, sizeof *last, &added);
+    if (!last || (!added && *last == hash))
+        return true;
+    *last = hash;
+    return false;
+}
+
+static bool add_event(struct encoder *encoder, const struct event *event)
+{
+    struct drawing *drawing = &encoder->drawing;
+    if (event_is_description(event) && !catalog_describe(&encoder->catalog, event))
+        return false;
+    drawing->process = catalog_process(&encoder->catalog, event->process);
+    if (!drawing->process)
+        return false;
+    if (!encoder->block_open)
+        open_block(encoder, event);
+    packets_use(&encoder->packets, &drawing->process->machine->sequence);
+    if (event->kind == EVENT_THREAD && thread_is_unchanged(encoder, event))
+        return true;
+
+    drawing->shape = intern_shape(encoder, event);
+    fields_get_items(event, &encoder->items);
+    if (!drawing->shape || encoder->items.failed)
+        return false;
+    uint64_t changes[FIELDS_MAX_CHANGES];
+    Trace__Record record = {MESSAGE(record),
+                            .shape_iid = drawing->shape->iid,
+                            .n_changes = fields_get_changes(event, &encoder->history, changes),
+                            .changes = changes,
+                            .n_items = encoder->items.size / sizeof(uint64_t),
+                            .items = (uint64_t *)encoder->items.data};
+    drawing->event = event;
+    drawing->record = &record;
+    drawers[event->kind](drawing);
+    drawing->event = NULL;
+    drawing->record = NULL;
+    return true;
+}
+
+int encoder_add(struct encoder *encoder, const struct event *event, struct error *error)
+{
+    /* Perfetto drops what lies before time 0 or ends before it starts. */
+    struct event valid = *event;
+    valid.start_ns = event->phase == EVENT_FINISH ? event->end_ns : event->start_ns;
+    valid.start_ns = MIN(MAX(valid.start_ns, 0), SCHEMA_TIME_LIMIT_NS);
+    valid.end_ns = MIN(MAX(event->end_ns, valid.start_ns), SCHEMA_TIME_LIMIT_NS);
+    if (!add_event(encoder, &valid) || encoder->packets.bytes.failed)
+        return error_no_memory(error);
+    return 0;
+}
+
+bool encoder_block_is_full(const struct encoder *encoder)
+{
+    return encoder->packets.bytes.size >= BLOCK_BYTES;
+}
+
+/* Once a block and not once a GPU, because each lists all of its machine's. */
+static void add_gpu_info(struct encoder *encoder)
+{
+    struct machine *machine = table_first(&encoder->catalog.machines);
+    for (; machine; machine = table_next(machine)) {
+        if (!machine->devices_changed)
+            continue;
+        machine->devices_changed = false;
+        packets_use(&encoder->packets, &machine->sequence);
+        draw_gpu_info(&encoder->drawing, machine);
+    }
+}
+
+int encoder_take_block(struct encoder *encoder, const void *mark, size_t mark_size,
+                       const uint8_t **block, size_t *block_size, struct error *error)
+{
+    if (mark_size > ENCODER_MARK_LIMIT)
+        return error_set(error, "a block's mark of %zu bytes is too large", mark_size);
+    if (encoder->block_open)
+        add_gpu_info(encoder);
+    struct buffer *bytes = &encoder->packets.bytes;
+    size_t room = libdeflate_zlib_compress_bound(encoder->compressor, bytes->size);
+    buffer_clear(&encoder->compressed);
+    uint8_t *compressed = buffer_extend(&encoder->compressed, room);
+    if (!compressed || bytes->failed)
+        return error_no_memory(error);
+    size_t size = libdeflate_zlib_compress(encoder->compressor, buffer_text(bytes), bytes->size,
+                                           compressed, room);
+    bytes->size = 0;
+    encoder->block_open = false;
+
+    const uint8_t *mark_bytes = mark_size ? mark : compressed;
+    buffer_clear(&encoder->block);
+    frame_write(&encoder->block, (struct wire){mark_bytes, mark_bytes + mark_size},
+                (struct wire){compressed, compressed + size});
+    if (encoder->block.failed)
+        return error_no_memory(error);
+    *block = (const uint8_t *)encoder->block.data;
+    *block_size = encoder->block.size;
+    return 0;
+}

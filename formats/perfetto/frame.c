@@ -1,0 +1,79 @@
+#include "formats/perfetto/frame.h"
+
+#include <libdeflate.h>
+
+#include "formats/perfetto/schema.h"
+
+#define PACKET_TAG WIRE_TAG(1, WIRE_BYTES)
+
+static uint32_t frame_checksum(struct wire mark, struct wire compressed)
+{
+    uint32_t checksum = libdeflate_crc32(0, mark.at, wire_size(mark));
+    return libdeflate_crc32(checksum, compressed.at, wire_size(compressed));
+}
+
+size_t frame_write_prefix(uint8_t *target, size_t size)
+{
+    size_t used = 0;
+    target[used++] = PACKET_TAG;
+    for (; size >= 0x80; size >>= 7)
+        target[used++] = (uint8_t)(size | 0x80);
+    target[used++] = (uint8_t)size;
+    return used;
+}
+
+void frame_write(struct buffer *block, struct wire mark, struct wire compressed)
+{
+    /* Two messages, because one would be packed in the order of its numbers: header last. */
+    Trace__BlockHeader header = {
+        MESSAGE(block_header), .signature = "gpuprof", .version = SCHEMA_VERSION,
+        .checksum = frame_checksum(mark, compressed), .mark = BYTES(mark.at, wire_size(mark))};
+    Trace__BlockBody body = {MESSAGE(block_body),
+                             .compressed_packets = BYTES(compressed.at, wire_size(compressed))};
+    size_t size =
+        trace__block_header__get_packed_size(&header) + trace__block_body__get_packed_size(&body);
+    uint8_t prefix[16];
+    buffer_add(block, prefix, frame_write_prefix(prefix, size));
+    uint8_t *target = buffer_extend(block, size);
+    if (target)
+        trace__block_body__pack(&body, target + trace__block_header__pack(&header, target));
+}
+
+size_t frame_size(struct wire start)
+{
+    const uint8_t *first = start.at;
+    uint64_t size;
+    if (!wire_size(start) || *start.at++ != PACKET_TAG || !wire_varint(&start, &size))
+        return 0;
+    if (size < FRAME_SIGNATURE_SIZE || size > FRAME_SIZE_LIMIT ||
+        wire_size(start) < FRAME_SIGNATURE_SIZE ||
+        memcmp(start.at, FRAME_SIGNATURE, FRAME_SIGNATURE_SIZE) != 0)
+        return 0;
+    return (size_t)(start.at - first) + size;
+}
+
+bool frame_parse(struct wire block, struct frame *frame)
+{
+    *frame = (struct frame){0};
+    struct wire_field packet, field;
+    bool whole = wire_next(&block, &packet);
+    while (wire_size(packet.bytes)) {
+        bool read = wire_next(&packet.bytes, &field);
+        if (field.tag == WIRE_TAG(50, WIRE_BYTES))
+            frame->compressed = field.bytes;
+        if (!read)
+            return false;
+        if (field.tag == WIRE_TAG(1901, WIRE_VARINT))
+            frame->version = field.number;
+        else if (field.tag == WIRE_TAG(1902, WIRE_FIXED32))
+            frame->checksum = (uint32_t)field.number;
+        else if (field.tag == WIRE_TAG(1903, WIRE_BYTES))
+            frame->mark = field.bytes;
+    }
+    return whole && wire_size(frame->compressed);
+}
+
+bool frame_is_intact(const struct frame *frame)
+{
+    return frame->checksum == frame_checksum(frame->mark, frame->compressed);
+}

@@ -1,0 +1,85 @@
+/*
+ * Walks protobuf fields in place, for readers: protobuf-c's unpacking allocates for every message,
+ * which alone would take longer than all the rest of a report. Safe on any bytes.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#include "base/macros.h"
+
+enum wire_type {
+    WIRE_VARINT = 0,
+    WIRE_FIXED64 = 1,
+    WIRE_BYTES = 2,
+    WIRE_FIXED32 = 5
+};
+
+/* A field's number and type, as a case label. */
+#define WIRE_TAG(number, type) ((number) << 3 | (type))
+
+struct wire {
+    const uint8_t *at, *end;
+};
+
+struct wire_field {
+    uint64_t tag;
+    uint64_t number;   /* the value; of WIRE_BYTES, the length that it claims */
+    struct wire bytes; /* of WIRE_BYTES; what there is of them, if they are cut */
+};
+
+static inline size_t wire_size(struct wire wire)
+{
+    return (size_t)(wire.end - wire.at);
+}
+
+static inline bool wire_varint(struct wire *wire, uint64_t *value)
+{
+    if (LIKELY(wire->at != wire->end && *wire->at < 0x80)) {
+        *value = *wire->at++;
+        return true;
+    }
+    *value = 0;
+    for (unsigned shift = 0; wire->at != wire->end && shift < 64; shift += 7) {
+        uint8_t byte = *wire->at++;
+        *value |= (uint64_t)(byte & 0x7f) << shift;
+        if (byte < 0x80)
+            return true;
+    }
+    return false;
+}
+
+static inline bool wire_fixed(struct wire *wire, size_t size, uint64_t *value)
+{
+    if (wire_size(*wire) < size)
+        return false;
+    *value = 0;
+    for (size_t i = 0; i < size; i++)
+        *value |= (uint64_t)*wire->at++ << 8 * i;
+    return true;
+}
+
+/* False at the end, and at a field that is malformed or cut. */
+static inline __attribute__((always_inline)) bool wire_next(struct wire *wire,
+                                                            struct wire_field *field)
+{
+    *field = (struct wire_field){0};
+    if (!wire_varint(wire, &field->tag))
+        return false;
+    unsigned type = field->tag & 7;
+    if (type == WIRE_VARINT)
+        return wire_varint(wire, &field->number);
+    if (type == WIRE_BYTES) {
+        if (!wire_varint(wire, &field->number))
+            return false;
+        field->bytes.at = wire->at;
+        wire->at += MIN(field->number, wire_size(*wire));
+        field->bytes.end = wire->at;
+        return wire_size(field->bytes) == field->number;
+    }
+    return (type == WIRE_FIXED64 || type == WIRE_FIXED32) &&
+           wire_fixed(wire, type == WIRE_FIXED64 ? 8 : 4, &field->number);
+}

@@ -1,0 +1,8 @@
+/* Reads gpuprof's own traces, block by block, past any damage. */
+#pragma once
+
+#include "formats/read/input.h"
+#include "formats/read/intake.h"
+
+bool pftrace_recognises(const uint8_t *head, size_t size);
+int pftrace_read(struct input *input, struct intake *intake, struct error *error);

@@ -1,0 +1,408 @@
+/*
+ * Most events differ from an earlier one of their name in a few words. So a record holds only the
+ * words of the packed event that differ from a template, and a kernel with a name of a kilobyte
+ * takes 50 bytes of memory or disk.
+ */
+#include "formats/read/sorter.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/hash.h"
+#include "base/macros.h"
+#include "formats/event_pack.h"
+
+enum {
+    DEFAULT_BUDGET_BYTES = 16 << 20,
+    TEMPLATE_BYTES_LIMIT = 16 << 20,
+    TEMPLATE_SLOTS = 1 << 14,
+    HEAD_WORDS = 32, /* in which an event may differ from its template */
+    RUN_BUFFER_LEAST = 4096,
+    RUN_BUFFER_MOST = 128 * 1024
+};
+
+#define START_WORD (offsetof(struct event, start_ns) / 8)
+#define END_WORD (offsetof(struct event, end_ns) / 8)
+
+struct record {
+    int64_t start_ns, end_ns;
+    uint64_t order;
+    uint32_t template; /* where it starts among the templates' words; 0 for none */
+    uint32_t which;    /* a bit for each word that follows; without a template, their number */
+    uint64_t words[];
+};
+
+struct entry {
+    int64_t start_ns;
+    size_t offset;
+};
+
+/* A sorted stretch of the file, and the part of it that is in memory. */
+struct run {
+    uint64_t offset, end;
+    int64_t shift_ns; /* applied to each record as it is loaded */
+    struct buffer bytes;
+    size_t used;
+};
+
+struct slot {
+    uint32_t check;
+    uint32_t template;
+};
+
+struct sorter {
+    size_t budget_bytes;
+    struct buffer packed, records;
+    struct buffer templates; /* each is its number of words, then the words */
+    struct entry *entries, *spare;
+    size_t count, capacity, spare_capacity, delivered;
+    size_t shifted_count, shifted_run_count; /* entries and runs that sorter_shift has seen */
+
+    int fd;
+    uint64_t file_size;
+    struct run *runs; /* once finished, a heap */
+    size_t run_count, run_capacity, run_buffer_size;
+    struct slot slots[TEMPLATE_SLOTS];
+};
+
+struct sorter *sorter_new(size_t budget_bytes)
+{
+    struct sorter *sorter = calloc(1, sizeof *sorter);
+    if (sorter) {
+        sorter->budget_bytes = budget_bytes ? budget_bytes : DEFAULT_BUDGET_BYTES;
+        sorter->fd = -1;
+        buffer_extend(&sorter->templates, sizeof(uint64_t));
+    }
+    return sorter;
+}
+
+static void free_unspilled(struct sorter *sorter)
+{
+    buffer_free(&sorter->records);
+    free(sorter->entries);
+    free(sorter->spare);
+    sorter->entries = sorter->spare = NULL;
+}
+
+void sorter_free(struct sorter *sorter)
+{
+    if (!sorter)
+        return;
+    free_unspilled(sorter);
+    buffer_free(&sorter->packed);
+    buffer_free(&sorter->templates);
+    for (size_t i = 0; i < sorter->run_count; i++)
+        buffer_free(&sorter->runs[i].bytes);
+    free(sorter->runs);
+    if (sorter->fd >= 0)
+        close(sorter->fd);
+    free(sorter);
+}
+
+static size_t record_size(const struct record *record)
+{
+    size_t words = record->template ? (size_t)__builtin_popcount(record->which) : record->which;
+    return sizeof *record + words * sizeof *record->words;
+}
+
+static inline bool record_precedes(const struct record *a, const struct record *b)
+{
+    if (a->start_ns != b->start_ns)
+        return a->start_ns < b->start_ns;
+    return a->end_ns != b->end_ns ? a->end_ns > b->end_ns : a->order < b->order;
+}
+
+static inline const struct record *record_of(const struct sorter *sorter, const struct entry *entry)
+{
+    return (const struct record *)(sorter->records.data + entry->offset);
+}
+
+static inline bool entry_precedes(const struct sorter *sorter, const struct entry *a,
+                                  const struct entry *b)
+{
+    if (LIKELY(a->start_ns != b->start_ns))
+        return a->start_ns < b->start_ns;
+    return record_precedes(record_of(sorter, a), record_of(sorter, b));
+}
+
+/* Traces are nearly sorted already, which qsort takes no advantage of. */
+static void sort_entries(struct sorter *sorter, struct entry *entries, size_t count)
+{
+    if (count < 2)
+        return;
+    struct entry *right = entries + count / 2, *end = entries + count;
+    sort_entries(sorter, entries, count / 2);
+    sort_entries(sorter, right, count - count / 2);
+
+    struct entry *target = right;
+    while (target > entries && entry_precedes(sorter, right, target - 1))
+        target--;
+    struct entry *left = sorter->spare, *left_end = left + (right - target);
+    memcpy(left, target, (size_t)(right - target) * sizeof *left);
+    while (left < left_end)
+        *target++ = right < end && entry_precedes(sorter, right, left) ? *right++ : *left++;
+}
+
+static int sort_unspilled(struct sorter *sorter, size_t first, size_t end, struct error *error)
+{
+    if (first == end)
+        return 0;
+    if (!ARRAY_RESERVE(sorter->spare, sorter->spare_capacity, (end - first) / 2 + 1))
+        return error_no_memory(error);
+    sort_entries(sorter, sorter->entries + first, end - first);
+    return 0;
+}
+
+static int spill_failed(struct error *error)
+{
+    return error_errno(error, "cannot sort the events in %s (set TMPDIR to a folder with room)",
+                       file_temporary_folder());
+}
+
+static int write_run(struct sorter *sorter, size_t first, size_t end, struct error *error)
+{
+    if (sort_unspilled(sorter, first, end, error) != 0)
+        return -1;
+    if (!ARRAY_RESERVE(sorter->runs, sorter->run_capacity, sorter->run_count + 1))
+        return error_no_memory(error);
+    if (sorter->fd < 0 && (sorter->fd = file_open_scratch()) < 0)
+        return spill_failed(error);
+
+    struct run *run = &sorter->runs[sorter->run_count++];
+    run->offset = sorter->file_size;
+    struct buffer *bytes = &sorter->packed;
+    bytes->size = 0;
+    for (size_t i = first; i < end; i++) {
+        const struct record *record = record_of(sorter, &sorter->entries[i]);
+        buffer_add(bytes, record, record_size(record));
+        if (bytes->size < RUN_BUFFER_MOST && i + 1 < end)
+            continue;
+        if (bytes->failed)
+            return error_no_memory(error);
+        if (file_write(sorter->fd, bytes->data, bytes->size) != 0)
+            return spill_failed(error);
+        run->end = sorter->file_size += bytes->size;
+        bytes->size = 0;
+    }
+    return 0;
+}
+
+/* A run is shifted as a whole, so events that still await their shift get one to themselves. */
+static int spill(struct sorter *sorter, struct error *error)
+{
+    size_t shifted = sorter->shifted_count;
+    if (shifted) {
+        if (write_run(sorter, 0, shifted, error) != 0)
+            return -1;
+        sorter->shifted_run_count = sorter->run_count;
+    }
+    if (sorter->count > shifted && write_run(sorter, shifted, sorter->count, error) != 0)
+        return -1;
+    sorter->count = sorter->shifted_count = sorter->records.size = 0;
+    return 0;
+}
+
+static void shift_record(void *bytes, int64_t shift_ns)
+{
+    struct record *record = bytes;
+    record->start_ns += shift_ns;
+    record->end_ns += shift_ns;
+}
+
+void sorter_shift(struct sorter *sorter, int64_t shift_ns)
+{
+    for (size_t i = sorter->shifted_count; shift_ns && i < sorter->count; i++) {
+        sorter->entries[i].start_ns += shift_ns;
+        shift_record(sorter->records.data + sorter->entries[i].offset, shift_ns);
+    }
+    for (size_t i = sorter->shifted_run_count; i < sorter->run_count; i++)
+        sorter->runs[i].shift_ns = shift_ns;
+    sorter->shifted_count = sorter->count;
+    sorter->shifted_run_count = sorter->run_count;
+}
+
+static const uint64_t *template_at(const struct sorter *sorter, uint32_t template)
+{
+    return (const uint64_t *)sorter->templates.data + template;
+}
+
+/* Makes a template on the second sight of a name, since most range names may be unique. */
+static uint32_t find_template(struct sorter *sorter, const struct event *event,
+                              const uint64_t *words, size_t count)
+{
+    uint64_t hash = event->name ? hash_bytes(event->name, strlen(event->name)) : 0;
+    hash = hash_mix(hash + event->kind + (count << 8));
+    uint32_t check = (uint32_t)(hash >> 32);
+    struct slot *slot = &sorter->slots[hash % TEMPLATE_SLOTS];
+    if (slot->check != check && slot->template)
+        slot = &sorter->slots[(hash + 1) % TEMPLATE_SLOTS];
+    if (slot->check != check) {
+        if (!slot->template)
+            slot->check = check;
+        return 0;
+    }
+    struct buffer *templates = &sorter->templates;
+    if (!slot->template && templates->size + count * sizeof *words < TEMPLATE_BYTES_LIMIT) {
+        uint32_t template = (uint32_t)(templates->size / sizeof *words);
+        uint64_t length = count;
+        buffer_add(templates, &length, sizeof length);
+        buffer_add(templates, words, count * sizeof *words);
+        slot->template = templates->failed ? 0 : template;
+    }
+    if (!slot->template)
+        return 0;
+    const uint64_t *template = template_at(sorter, slot->template);
+    bool fits = template[0] == count &&
+                (count <= HEAD_WORDS || memcmp(template + 1 + HEAD_WORDS, words + HEAD_WORDS,
+                                               (count - HEAD_WORDS) * sizeof *words) == 0);
+    return fits ? slot->template : 0;
+}
+
+/* Returns the record's size. */
+static size_t fill_record(struct sorter *sorter, struct record *record, const uint64_t *words,
+                          size_t count)
+{
+    size_t kept = 0;
+    if (record->template) {
+        const uint64_t *template = template_at(sorter, record->template) + 1;
+        uint32_t which = 0;
+        for (size_t i = 0; i < MIN(count, HEAD_WORDS); i++) {
+            bool differs = words[i] != template[i];
+            record->words[kept] = words[i];
+            kept += differs;
+            which |= (uint32_t)differs << i;
+        }
+        record->which = which;
+    } else {
+        memcpy(record->words, words, count * sizeof *words);
+        kept = record->which = (uint32_t)count;
+    }
+    return sizeof *record + kept * sizeof *words;
+}
+
+int sorter_add(struct sorter *sorter, const struct event *event, uint64_t order,
+               struct error *error)
+{
+    size_t size = event_packed_size(event), offset = sorter->records.size;
+    sorter->packed.size = 0;
+    uint64_t *words = buffer_extend(&sorter->packed, size);
+    struct record *record = buffer_extend(&sorter->records, sizeof *record + size);
+    if (!words || !record || !ARRAY_RESERVE(sorter->entries, sorter->capacity, sorter->count + 1))
+        return error_no_memory(error);
+    event_pack(event, words);
+    words[START_WORD] = words[END_WORD] = 0;
+
+    size_t count = size / sizeof *words;
+    *record = (struct record){event->start_ns, event->end_ns, order,
+                              find_template(sorter, event, words, count), 0};
+    sorter->records.size = offset + fill_record(sorter, record, words, count);
+    sorter->entries[sorter->count++] = (struct entry){event->start_ns, offset};
+    /* The array of entries may be twice too large, and sorting takes half as many again. */
+    if (sorter->records.size + sorter->count * sizeof(struct entry) * 2 >= sorter->budget_bytes)
+        return spill(sorter, error);
+    return 0;
+}
+
+static inline const struct record *run_record(const struct run *run)
+{
+    return (const struct record *)(run->bytes.data + run->used);
+}
+
+/* Reads on until the run's next record is whole in memory. */
+static int run_load(struct sorter *sorter, struct run *run, struct error *error)
+{
+    for (;;) {
+        size_t held = run->bytes.size - run->used;
+        size_t needed =
+            held < sizeof(struct record) ? sizeof(struct record) : record_size(run_record(run));
+        if (LIKELY(held >= needed)) {
+            shift_record(run->bytes.data + run->used, run->shift_ns);
+            return 0;
+        }
+        if (held)
+            memmove(run->bytes.data, run->bytes.data + run->used, held);
+        run->bytes.size = held;
+        run->used = 0;
+        size_t size = MIN(MAX(needed, sorter->run_buffer_size) - held, run->end - run->offset);
+        void *target = buffer_extend(&run->bytes, size);
+        if (!target)
+            return error_no_memory(error);
+        if (!size || file_read_at(sorter->fd, target, size, run->offset) != 0)
+            return spill_failed(error);
+        run->offset += size;
+    }
+}
+
+static void sift_down(struct sorter *sorter, size_t parent)
+{
+    struct run *runs = sorter->runs;
+    for (size_t child; (child = 2 * parent + 1) < sorter->run_count; parent = child) {
+        if (child + 1 < sorter->run_count &&
+            record_precedes(run_record(&runs[child + 1]), run_record(&runs[child])))
+            child++;
+        if (!record_precedes(run_record(&runs[child]), run_record(&runs[parent])))
+            return;
+        struct run swapped = runs[parent];
+        runs[parent] = runs[child];
+        runs[child] = swapped;
+    }
+}
+
+int sorter_finish(struct sorter *sorter, struct error *error)
+{
+    if (!sorter->run_count)
+        return sort_unspilled(sorter, 0, sorter->count, error);
+    if (sorter->count && spill(sorter, error) != 0)
+        return -1;
+    free_unspilled(sorter);
+    size_t share = sorter->budget_bytes / sorter->run_count;
+    sorter->run_buffer_size = MAX(RUN_BUFFER_LEAST, MIN(share, RUN_BUFFER_MOST));
+    for (size_t i = 0; i < sorter->run_count; i++)
+        if (run_load(sorter, &sorter->runs[i], error) != 0)
+            return -1;
+    for (size_t i = sorter->run_count / 2; i-- > 0;)
+        sift_down(sorter, i);
+    return 0;
+}
+
+static int restore(struct sorter *sorter, const struct record *record, struct event *event,
+                   struct error *error)
+{
+    const uint64_t *template = record->template ? template_at(sorter, record->template) : NULL;
+    size_t size = (template ? template[0] : record->which) * sizeof(uint64_t);
+    sorter->packed.size = 0;
+    uint64_t *words = buffer_extend(&sorter->packed, size);
+    if (!words)
+        return error_no_memory(error);
+    memcpy(words, template ? template + 1 : record->words, size);
+    const uint64_t *change = record->words;
+    for (uint32_t which = template ? record->which : 0; which; which &= which - 1)
+        words[__builtin_ctz(which)] = *change++;
+    if (!event_unpack(words, size, event))
+        return error_set(error, "an event changed while it was being sorted");
+    event->start_ns = record->start_ns;
+    event->end_ns = record->end_ns;
+    return 1;
+}
+
+int sorter_next(struct sorter *sorter, struct event *event, struct error *error)
+{
+    if (sorter->delivered < sorter->count)
+        return restore(sorter, record_of(sorter, &sorter->entries[sorter->delivered++]), event,
+                       error);
+    if (!sorter->run_count)
+        return 0;
+    struct run *run = &sorter->runs[0];
+    if (restore(sorter, run_record(run), event, error) < 0)
+        return -1;
+    run->used += record_size(run_record(run));
+    if (run->used == run->bytes.size && run->offset == run->end) {
+        buffer_free(&run->bytes);
+        *run = sorter->runs[--sorter->run_count];
+    } else if (run_load(sorter, run, error) != 0) {
+        return -1;
+    }
+    sift_down(sorter, 0);
+    return 1;
+}

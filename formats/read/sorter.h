@@ -1,0 +1,20 @@
+/* The time sort: a merge sort that spills to a temporary file past a budget. Not thread-safe. */
+#pragma once
+
+#include "formats/event.h"
+
+struct sorter;
+
+/* A budget of 0 is the default. */
+struct sorter *sorter_new(size_t budget_bytes);
+void sorter_free(struct sorter *sorter);
+
+/* Copies an event. They sort by start, then the longer first, then by `order`. */
+int sorter_add(struct sorter *sorter, const struct event *event, uint64_t order,
+               struct error *error);
+/* Moves in time the events added since the last call: a file may tell its clock only at its end. */
+void sorter_shift(struct sorter *sorter, int64_t shift_ns);
+/* Ends the adding. */
+int sorter_finish(struct sorter *sorter, struct error *error);
+/* Returns 1 and an event that is valid until the next call, 0 after the last, or -1. */
+int sorter_next(struct sorter *sorter, struct event *event, struct error *error);
