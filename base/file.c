@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -135,12 +136,30 @@ const char *file_temporary_folder(void)
     return folder && folder[0] ? folder : "/tmp";
 }
 
+const char *file_temporary_folder_at(size_t index)
+{
+    const char *folders[] = {file_temporary_folder(), "/tmp", "/var/tmp", "/dev/shm"};
+    return index < COUNT_OF(folders) ? folders[index] : NULL;
+}
+
+int file_open_private(const char *path, int flags)
+{
+    int fd = open(path, flags | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    struct stat status;
+    if (fd < 0 || (fstat(fd, &status) == 0 && S_ISREG(status.st_mode) &&
+                   (status.st_uid == geteuid() || geteuid() == 0)))
+        return fd;
+    close(fd);
+    errno = EACCES;
+    return -1;
+}
+
 int file_open_scratch(void)
 {
-    const char *folders[] = {file_temporary_folder(), "/tmp", "/var/tmp"};
-    for (size_t i = 0; i < COUNT_OF(folders); i++) {
+    const char *folder;
+    for (size_t i = 0; (folder = file_temporary_folder_at(i)); i++) {
         char path[PATH_MAX];
-        snprintf(path, sizeof path, "%s/gpuprof-XXXXXX", folders[i]);
+        snprintf(path, sizeof path, "%s/gpuprof-XXXXXX", folder);
         int fd = mkostemp(path, O_CLOEXEC);
         if (fd >= 0) {
             unlink(path);

@@ -21,5 +21,9 @@ int file_absolute_path(const char *path, char *absolute, size_t absolute_size);
 
 /* TMPDIR, or /tmp. */
 const char *file_temporary_folder(void);
+/* That folder, then others to try when it is unusable, then NULL. */
+const char *file_temporary_folder_at(size_t index);
+/* Opens a regular file, not through a link, that is this user's (or anyone's, for root). */
+int file_open_private(const char *path, int flags);
 /* Opens a private temporary file that has no name. Returns its descriptor. */
 int file_open_scratch(void);

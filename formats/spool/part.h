@@ -1,0 +1,43 @@
+/*
+ * A part: one process's stretch of a trace, fed from its spool. Each block is written with the
+ * drain's cursors, and only then are chunks freed, so at any instant the file and the spool together
+ * hold every event exactly once. One thread at a time.
+ */
+#pragma once
+
+#include "formats/perfetto/encoder.h"
+#include "formats/spool/drain.h"
+
+struct part_output {
+    int (*write)(void *context, const void *block, size_t size, struct error *error);
+    /* How many more bytes the trace may take. May be NULL. */
+    uint64_t (*room_bytes)(void *context);
+    void *context;
+};
+
+struct part {
+    struct spool *spool;
+    struct drain *drain;
+    struct encoder *encoder;
+    struct part_output output;
+    struct buffer mark;
+    uint64_t pending_count; /* events in the open block */
+    int64_t budget_bytes;   /* under a size limit, what the open block may still take */
+    bool full;              /* the limit is reached: events are counted and no longer written */
+    uint64_t dropped_count;
+};
+
+/* Continues a part whose first block is already written. The drain stays the caller's. */
+int part_init(struct part *part, struct spool *spool, struct drain *drain,
+              struct part_output output, struct error *error);
+void part_free(struct part *part);
+
+/* Writes the first blocks of a new part. */
+int part_open(struct part *part, struct error *error);
+
+/* Drains what is published, writing the blocks that fill up. */
+int part_pump(struct part *part, struct error *error);
+/* Writes the open block. */
+int part_commit(struct part *part, struct error *error);
+/* Drains the rest and writes the end mark. `damage` says why the trace is cut short, or is NULL. */
+int part_end(struct part *part, bool in_order, const char *damage, struct error *error);
