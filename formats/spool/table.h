@@ -12,6 +12,8 @@
 
 #define TABLE_VARIABLE "GPUPROF_RUN"
 #define TABLE_FILE_NAME "gpuprof.table"
+/* The first process writes to the run's file; the others to NUMBER.pftrace in this folder beside it. */
+#define TABLE_PARTS_SUFFIX ".parts"
 
 enum {
     TABLE_DEVICES = 64
@@ -36,8 +38,12 @@ struct table {
     _Atomic uint32_t claimed_turn;  /* a process writes straight to this turn's file */
     _Atomic uint32_t closed;        /* the program has ended: whoever is left must finish */
     _Atomic uint32_t failure_count; /* processes that could not record at all */
+    _Atomic uint32_t opening_count; /* processes between reading the turn and having a part */
+    _Atomic uint32_t started_count; /* processes that have begun to record this turn */
+    _Atomic uint32_t ended_turn;    /* the last whose part is finished, in a process's own table */
     _Atomic uint64_t written_bytes;
-    char output[PATH_MAX]; /* absolute */
+    char output[PATH_MAX];    /* absolute */
+    char last_file[PATH_MAX]; /* in a process's own table: the name that it found free */
     struct table_device devices[TABLE_DEVICES];
 };
 

@@ -1,0 +1,26 @@
+/* The other side of capture.h: how the injected library starts, paces and ends the capture. */
+#pragma once
+
+#include "collectors/collector.h"
+#include "formats/settings.h"
+#include "formats/spool/spool.h"
+
+/* What capture_begin and capture_begin_hooks call. */
+struct capture_host {
+    bool (*begin)(void);
+    bool (*begin_hooks)(bool driver_started);
+};
+void capture_set_host(const struct capture_host *host);
+
+/* From here on events go to the spool. All three must last as long as the process. */
+int capture_attach(struct spool *spool, struct table *table, const struct settings *settings,
+                   struct error *error);
+/* Writes out what was held back for ordering. Call after each flush of the collector. */
+void capture_tick(void);
+/* Adds what belongs at the end of a file; later events belong to the next. */
+void capture_end_file(void);
+
+/* For pthread_atfork. The child is left with no capture, and may begin its own. */
+void capture_before_fork(void);
+void capture_after_fork_in_parent(void);
+void capture_after_fork_in_child(void);

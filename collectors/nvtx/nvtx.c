@@ -1,0 +1,382 @@
+/* Every form of a call is brought to its most general: a domain and an attribute struct. */
+#include "collectors/nvtx/nvtx.h"
+
+#define NVTX_NO_IMPL
+#include <errno.h>
+#include <nvtx3/nvToolsExtCuda.h>
+#include <nvtx3/nvToolsExtCudaRt.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <wchar.h>
+
+#include "base/text.h"
+#include "collectors/capture.h"
+#include "collectors/nvtx/names.h"
+#include "collectors/nvtx/spans.h"
+#include "collectors/threads.h"
+#include "collectors/window.h"
+
+/* A wide string as UTF-8, whatever the locale. Long ones go to the heap: stacks may be small. */
+struct narrow {
+    char *heap;
+    char local[256];
+};
+
+static const char *narrow_convert(struct narrow *narrow, const wchar_t *wide)
+{
+    size_t length = wide ? wcsnlen(wide, EVENT_TEXT_LIMIT) : 0, room = sizeof narrow->local;
+    int saved_errno = errno;
+    narrow->heap = length * 4 < room ? NULL : malloc(length * 4 + 1);
+    errno = saved_errno;
+    char *text = narrow->heap ? narrow->heap : narrow->local, *end = text;
+    length = narrow->heap ? length : MIN(length, (room - 1) / 4);
+    for (size_t i = 0; i < length; i++)
+        end += text_encode_utf8((uint32_t)wide[i], end);
+    *end = '\0';
+    return text;
+}
+
+static void narrow_free(struct narrow *narrow)
+{
+    if (narrow->heap)
+        free(narrow->heap);
+}
+
+static const struct name *domain_of(nvtxDomainHandle_t handle)
+{
+    return (const struct name *)handle;
+}
+
+static void read_payload(const nvtxEventAttributes_t *given, struct event_range *range)
+{
+    switch (given->payloadType) {
+    case NVTX_PAYLOAD_TYPE_UNSIGNED_INT64:
+    case NVTX_PAYLOAD_TYPE_UNSIGNED_INT32:
+        range->payload_type = PAYLOAD_UNSIGNED;
+        range->payload.as_unsigned = given->payloadType == NVTX_PAYLOAD_TYPE_UNSIGNED_INT64
+                                         ? given->payload.ullValue
+                                         : given->payload.uiValue;
+        break;
+    case NVTX_PAYLOAD_TYPE_INT64:
+    case NVTX_PAYLOAD_TYPE_INT32:
+        range->payload_type = PAYLOAD_SIGNED;
+        range->payload.as_signed = given->payloadType == NVTX_PAYLOAD_TYPE_INT64
+                                       ? given->payload.llValue
+                                       : given->payload.iValue;
+        break;
+    case NVTX_PAYLOAD_TYPE_DOUBLE:
+    case NVTX_PAYLOAD_TYPE_FLOAT:
+        range->payload_type = PAYLOAD_REAL;
+        range->payload.as_real = given->payloadType == NVTX_PAYLOAD_TYPE_DOUBLE
+                                     ? given->payload.dValue
+                                     : given->payload.fValue;
+        break;
+    default:
+        break;
+    }
+}
+
+static const char *read_message(const nvtxEventAttributes_t *given, struct narrow *narrow)
+{
+    switch (given->messageType) {
+    case NVTX_MESSAGE_TYPE_ASCII:
+        return given->message.ascii;
+    case NVTX_MESSAGE_TYPE_UNICODE:
+        return narrow_convert(narrow, given->message.unicode);
+    case NVTX_MESSAGE_TYPE_REGISTERED:
+        return name_text((const struct name *)given->message.registered);
+    default:
+        return NULL;
+    }
+}
+
+/*
+ * Fills in a range's BEGIN, but for its thread and time. The struct's size field is not looked at:
+ * its layout has never changed, and programs often leave the field at 0.
+ */
+static void read_attributes(nvtxDomainHandle_t handle, const nvtxEventAttributes_t *given,
+                            struct narrow *narrow, struct event *event)
+{
+    const struct name *domain = domain_of(handle);
+    const char *name = NULL;
+    memset(event, 0, offsetof(struct event, range) + sizeof event->range);
+    event->kind = EVENT_RANGE;
+    event->phase = EVENT_BEGIN;
+    event->device = EVENT_NO_DEVICE;
+    event->range.domain_id = name_domain_id(domain);
+    event->range.domain = name_text(domain);
+    narrow->heap = NULL;
+    if (given) {
+        name = read_message(given, narrow);
+        event->range.category_id = given->category;
+        event->range.category = given->category ? names_category(domain, given->category) : NULL;
+        event->range.color = given->colorType == NVTX_COLOR_ARGB ? given->color : 0;
+        read_payload(given, &event->range);
+    }
+    event->name = name ? name : "";
+}
+
+#define ASCII(text) \
+    (&(nvtxEventAttributes_t){.messageType = NVTX_MESSAGE_TYPE_ASCII, .message.ascii = (text)})
+#define WIDE(text) \
+    (&(nvtxEventAttributes_t){.messageType = NVTX_MESSAGE_TYPE_UNICODE, .message.unicode = (text)})
+
+static void domain_mark(nvtxDomainHandle_t domain, const nvtxEventAttributes_t *attributes)
+{
+    struct thread_state *thread = capture_begin() ? thread_current() : NULL;
+    if (!thread || !thread->recording)
+        return;
+    struct narrow narrow;
+    struct event event;
+    read_attributes(domain, attributes, &narrow, &event);
+    event.kind = EVENT_MARK;
+    event.phase = EVENT_WHOLE;
+    event.tid = thread->tid;
+    event.start_ns = clock_ticks(thread->appender.counter_clock);
+    append_event(&thread->appender, &event, RECORD_NOW_EVENT, 1);
+    narrow_free(&narrow);
+}
+
+static void mark_ex(const nvtxEventAttributes_t *attributes)
+{
+    domain_mark(NULL, attributes);
+}
+
+static void mark_a(const char *text)
+{
+    domain_mark(NULL, ASCII(text));
+}
+
+static void mark_w(const wchar_t *text)
+{
+    domain_mark(NULL, WIDE(text));
+}
+
+static nvtxRangeId_t domain_start(nvtxDomainHandle_t domain, const nvtxEventAttributes_t *attributes)
+{
+    struct narrow narrow;
+    struct event event;
+    read_attributes(domain, attributes, &narrow, &event);
+    nvtxRangeId_t id = spans_start(&event);
+    narrow_free(&narrow);
+    return id;
+}
+
+static nvtxRangeId_t start_ex(const nvtxEventAttributes_t *attributes)
+{
+    return domain_start(NULL, attributes);
+}
+
+static nvtxRangeId_t start_a(const char *text)
+{
+    return domain_start(NULL, ASCII(text));
+}
+
+static nvtxRangeId_t start_w(const wchar_t *text)
+{
+    return domain_start(NULL, WIDE(text));
+}
+
+static void domain_end(nvtxDomainHandle_t domain, nvtxRangeId_t id)
+{
+    (void)domain;
+    spans_end(id);
+}
+
+static int domain_push(nvtxDomainHandle_t domain, const nvtxEventAttributes_t *attributes)
+{
+    struct narrow narrow;
+    struct event event;
+    read_attributes(domain, attributes, &narrow, &event);
+    const struct event_range *range = &event.range;
+    bool bare = !domain && !range->category_id && !range->color && !range->payload_type;
+    int depth = bare ? stack_push_name(event.name) : stack_push(&event);
+    narrow_free(&narrow);
+    return depth;
+}
+
+static int push_ex(const nvtxEventAttributes_t *attributes)
+{
+    return domain_push(NULL, attributes);
+}
+
+static int push_w(const wchar_t *text)
+{
+    return domain_push(NULL, WIDE(text));
+}
+
+static int domain_pop(nvtxDomainHandle_t domain)
+{
+    return stack_pop(name_domain_id(domain_of(domain)));
+}
+
+static int pop(void)
+{
+    return stack_pop(0);
+}
+
+static void domain_name_category_a(nvtxDomainHandle_t domain, uint32_t category, const char *text)
+{
+    names_set_category(domain_of(domain), category, text);
+}
+
+static void domain_name_category_w(nvtxDomainHandle_t domain, uint32_t category, const wchar_t *text)
+{
+    struct narrow narrow;
+    domain_name_category_a(domain, category, narrow_convert(&narrow, text));
+    narrow_free(&narrow);
+}
+
+static void name_category_a(uint32_t category, const char *text)
+{
+    domain_name_category_a(NULL, category, text);
+}
+
+static void name_category_w(uint32_t category, const wchar_t *text)
+{
+    domain_name_category_w(NULL, category, text);
+}
+
+static void name_thread_a(uint32_t tid, const char *text)
+{
+    if (!text || !capture_begin())
+        return;
+    /* NVIDIA's own examples pass a cut-down pthread_self(). */
+    if (tid == (uint32_t)pthread_self())
+        tid = capture_thread_id();
+    struct thread_state *thread = thread_current();
+    if (thread && tid == thread->tid)
+        thread->stack.matches.backward |= text_starts_with(text, "pt_autograd");
+    capture_event(
+        &(struct event){.kind = EVENT_THREAD, .tid = tid, .device = EVENT_NO_DEVICE, .name = text});
+}
+
+static void name_thread_w(uint32_t tid, const wchar_t *text)
+{
+    struct narrow narrow;
+    name_thread_a(tid, narrow_convert(&narrow, text));
+    narrow_free(&narrow);
+}
+
+static void name_stream_a(void *stream, const char *text)
+{
+    int saved_errno = errno;
+    if (text)
+        window_name_stream(stream, text);
+    errno = saved_errno;
+}
+
+static void name_stream_w(void *stream, const wchar_t *text)
+{
+    struct narrow narrow;
+    name_stream_a(stream, narrow_convert(&narrow, text));
+    narrow_free(&narrow);
+}
+
+/* NVTX's C++ wrappers and newer programs name threads and streams as resources. */
+static nvtxResourceHandle_t create_resource(nvtxDomainHandle_t domain,
+                                            nvtxResourceAttributes_t *resource)
+{
+    (void)domain;
+    if (!resource)
+        return NULL;
+    struct narrow narrow = {0};
+    const char *text = read_message(
+        &(nvtxEventAttributes_t){.messageType = resource->messageType, .message = resource->message},
+        &narrow);
+    if (resource->identifierType == NVTX_RESOURCE_TYPE_GENERIC_THREAD_NATIVE)
+        name_thread_a((uint32_t)resource->identifier.ullValue, text);
+    else if (resource->identifierType == NVTX_RESOURCE_TYPE_GENERIC_THREAD_POSIX &&
+             resource->identifier.ullValue == (uint64_t)pthread_self())
+        name_thread_a(capture_thread_id(), text);
+    else if (resource->identifierType == NVTX_RESOURCE_TYPE_CUDA_STREAM ||
+             resource->identifierType == NVTX_RESOURCE_TYPE_CUDART_STREAM)
+        name_stream_a((void *)resource->identifier.pValue, text);
+    narrow_free(&narrow);
+    return NULL;
+}
+
+static nvtxStringHandle_t register_string_a(nvtxDomainHandle_t domain, const char *text)
+{
+    (void)domain;
+    return (nvtxStringHandle_t)names_string(text);
+}
+
+static nvtxStringHandle_t register_string_w(nvtxDomainHandle_t domain, const wchar_t *text)
+{
+    struct narrow narrow;
+    nvtxStringHandle_t handle = register_string_a(domain, narrow_convert(&narrow, text));
+    narrow_free(&narrow);
+    return handle;
+}
+
+static nvtxDomainHandle_t create_domain_a(const char *text)
+{
+    return (nvtxDomainHandle_t)names_domain(text);
+}
+
+static nvtxDomainHandle_t create_domain_w(const wchar_t *text)
+{
+    struct narrow narrow;
+    nvtxDomainHandle_t handle = create_domain_a(narrow_convert(&narrow, text));
+    narrow_free(&narrow);
+    return handle;
+}
+
+#define ROW(module, call, function) \
+    {NVTX_CB_MODULE_##module, NVTX_CBID_##module##_##call, (NvtxFunctionPointer)(function)}
+
+static const struct {
+    NvtxCallbackModule module;
+    unsigned id;
+    NvtxFunctionPointer function;
+} functions[] = {
+    ROW(CORE, MarkEx, mark_ex),
+    ROW(CORE, MarkA, mark_a),
+    ROW(CORE, MarkW, mark_w),
+    ROW(CORE, RangeStartEx, start_ex),
+    ROW(CORE, RangeStartA, start_a),
+    ROW(CORE, RangeStartW, start_w),
+    ROW(CORE, RangeEnd, spans_end),
+    ROW(CORE, RangePushEx, push_ex),
+    ROW(CORE, RangePushA, stack_push_name),
+    ROW(CORE, RangePushW, push_w),
+    ROW(CORE, RangePop, pop),
+    ROW(CORE, NameCategoryA, name_category_a),
+    ROW(CORE, NameCategoryW, name_category_w),
+    ROW(CORE, NameOsThreadA, name_thread_a),
+    ROW(CORE, NameOsThreadW, name_thread_w),
+    ROW(CORE2, DomainMarkEx, domain_mark),
+    ROW(CORE2, DomainRangeStartEx, domain_start),
+    ROW(CORE2, DomainRangeEnd, domain_end),
+    ROW(CORE2, DomainRangePushEx, domain_push),
+    ROW(CORE2, DomainRangePop, domain_pop),
+    ROW(CORE2, DomainResourceCreate, create_resource),
+    ROW(CORE2, DomainNameCategoryA, domain_name_category_a),
+    ROW(CORE2, DomainNameCategoryW, domain_name_category_w),
+    ROW(CORE2, DomainRegisterStringA, register_string_a),
+    ROW(CORE2, DomainRegisterStringW, register_string_w),
+    ROW(CORE2, DomainCreateA, create_domain_a),
+    ROW(CORE2, DomainCreateW, create_domain_w),
+    ROW(CUDA, NameCuStreamA, name_stream_a),
+    ROW(CUDA, NameCuStreamW, name_stream_w),
+    ROW(CUDART, NameCudaStreamA, name_stream_a),
+    ROW(CUDART, NameCudaStreamW, name_stream_w),
+};
+
+int nvtx_install(nvtx_export_table_fn *get_export_table)
+{
+    const NvtxExportTableCallbacks *callbacks =
+        get_export_table ? get_export_table(NVTX_ETID_CALLBACKS) : NULL;
+    if (!callbacks || callbacks->struct_size < sizeof *callbacks)
+        return 0;
+    for (size_t i = 0; i < COUNT_OF(functions); i++) {
+        NvtxFunctionTable table;
+        unsigned size;
+        /* The size counts a closing null entry in some versions of NVTX, and not in others. */
+        if (callbacks->GetModuleFunctionTable(functions[i].module, &table, &size) &&
+            functions[i].id < size && table[functions[i].id])
+            *table[functions[i].id] = functions[i].function;
+    }
+    return 1;
+}

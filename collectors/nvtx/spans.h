@@ -1,0 +1,20 @@
+/*
+ * Start/end ranges, which belong to the process: one thread may end what another started. They share
+ * a lock and an appender, so that an end can never be drained before its start.
+ */
+#pragma once
+
+#include "formats/event.h"
+
+/* Returns the range's id, never 0. */
+uint64_t spans_start(struct event *begin);
+/* An id that is not open is ignored. */
+void spans_end(uint64_t id);
+
+/* A window opened: records the open ranges that the file lacks. */
+void spans_carry_in(int64_t opened_ns);
+
+void spans_lock(void);
+void spans_unlock(void);
+/* In a forked child. */
+void spans_forget_spool(void);

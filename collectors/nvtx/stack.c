@@ -1,0 +1,238 @@
+#include "collectors/nvtx/stack.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "base/buffer.h"
+#include "base/text.h"
+#include "collectors/capture.h"
+#include "collectors/capture_state.h"
+#include "collectors/threads.h"
+
+enum {
+    MAX_DEPTH = 1 << 16,
+    KEPT_NAME_SIZE = 232
+};
+
+enum range_state {
+    RANGE_SKIPPED, /* it has no BEGIN, and never will */
+    RANGE_WAITING, /* it gets one when a window opens */
+    RANGE_RECORDED
+};
+
+struct open_range {
+    const char *domain;
+    uint32_t domain_id, depth;
+    uint8_t state, match;
+    bool named; /* `name` is set, which it is only where there are windows */
+    char name[KEPT_NAME_SIZE];
+};
+
+static uint32_t stack_count(const struct range_stack *stack)
+{
+    return atomic_load_explicit(&stack->count, memory_order_relaxed);
+}
+
+static void stack_set_count(struct range_stack *stack, uint32_t count)
+{
+    atomic_store_explicit(&stack->count, count, memory_order_release);
+}
+
+/* An NVTX event is what starts the capture in a process that has not used CUDA. */
+COLD static struct thread_state *stack_begin_capture(void)
+{
+    capture_begin();
+    return thread_catch_up();
+}
+
+static inline struct thread_state *stack_thread(void)
+{
+    return thread_is_current() ? thread_self : stack_begin_capture();
+}
+
+static inline struct open_range *stack_find_top(const struct range_stack *stack, uint32_t domain_id)
+{
+    for (uint32_t i = stack_count(stack); i-- > 0;)
+        if (LIKELY(stack->ranges[i].domain_id == domain_id))
+            return &stack->ranges[i];
+    return NULL;
+}
+
+COLD static bool stack_grow(struct thread_state *thread)
+{
+    struct range_stack *stack = &thread->stack;
+    int saved_errno = errno;
+    threads_lock();
+    bool grown = stack->capacity < MAX_DEPTH &&
+                 ARRAY_RESERVE(stack->ranges, stack->capacity, stack->capacity + 1);
+    threads_unlock();
+    errno = saved_errno;
+    stack->overflow_count += !grown;
+    return grown;
+}
+
+COLD static void stack_report_depth(const struct thread_state *thread)
+{
+    if (thread->recording)
+        capture_loss("a thread had over 1,024 NVTX ranges open (is a pop missing?)", 1);
+}
+
+/* Sets up the next entry, all but its state. The count then makes it part of the stack. */
+static inline struct open_range *stack_prepare(struct thread_state *thread, const char *name,
+                                               uint32_t domain_id, const char *domain)
+{
+    struct range_stack *stack = &thread->stack;
+    if (UNLIKELY(stack_count(stack) == stack->capacity) && !stack_grow(thread)) {
+        stack_report_depth(thread);
+        return NULL;
+    }
+    unsigned match = capture_state.matching ? match_name(name) : 0;
+    if (match) {
+        match_count(&stack->matches, match, 1);
+        thread_current(); /* that may have opened a window */
+    }
+    const struct open_range *parent = stack_find_top(stack, domain_id);
+    struct open_range *range = &stack->ranges[stack_count(stack)];
+    range->depth = parent ? parent->depth + 1 : 0;
+    range->domain_id = domain_id;
+    range->domain = domain;
+    range->match = (uint8_t)match;
+    range->named = capture_state.windowed;
+    range->state = range->named && !thread->recording ? RANGE_WAITING : RANGE_SKIPPED;
+    if (range->named)
+        text_copy(range->name, sizeof range->name, name);
+    return range;
+}
+
+static inline bool stack_may_record(const struct thread_state *thread)
+{
+    if (LIKELY(thread->stack.recorded_count < APPEND_MAX_OPEN_RANGES))
+        return thread->recording;
+    stack_report_depth(thread);
+    return false;
+}
+
+static inline int stack_finish_push(struct range_stack *stack, struct open_range *range,
+                                    bool recorded)
+{
+    if (recorded) {
+        range->state = RANGE_RECORDED;
+        stack->recorded_count++;
+    }
+    stack_set_count(stack, stack_count(stack) + 1);
+    return (int)range->depth;
+}
+
+int stack_push_name(const char *name)
+{
+    struct thread_state *thread = stack_thread();
+    name = name ? name : "";
+    struct open_range *range = thread ? stack_prepare(thread, name, 0, NULL) : NULL;
+    if (!range)
+        return -1;
+    return stack_finish_push(&thread->stack, range,
+                             stack_may_record(thread) &&
+                                 append_push(&thread->appender, name, text_fit(name, EVENT_TEXT_LIMIT)));
+}
+
+int stack_push(struct event *begin)
+{
+    struct thread_state *thread = stack_thread();
+    struct open_range *range =
+        thread ? stack_prepare(thread, begin->name, begin->range.domain_id, begin->range.domain) : NULL;
+    if (!range)
+        return -1;
+    bool recorded = stack_may_record(thread);
+    if (recorded) {
+        begin->tid = thread->tid;
+        begin->start_ns = clock_ticks(thread->appender.counter_clock);
+        recorded = append_begin(&thread->appender, begin, RECORD_NOW_EVENT);
+    }
+    return stack_finish_push(&thread->stack, range, recorded);
+}
+
+int stack_pop(uint32_t domain_id)
+{
+    struct thread_state *thread = stack_thread();
+    if (!thread)
+        return -1;
+    struct range_stack *stack = &thread->stack;
+    if (UNLIKELY(stack->overflow_count)) {
+        stack->overflow_count--;
+        return -1;
+    }
+    struct open_range *range = stack_find_top(stack, domain_id);
+    if (!range)
+        return -1;
+    if (range->state == RANGE_RECORDED) {
+        append_pop(&thread->appender, domain_id);
+        stack->recorded_count--;
+    }
+    int depth = (int)range->depth;
+    unsigned match = range->match;
+    uint32_t left = stack_count(stack) - 1;
+    if (UNLIKELY(range != &stack->ranges[left]))
+        memmove(range, range + 1, (size_t)(&stack->ranges[left] - range) * sizeof *range);
+    stack_set_count(stack, left);
+    if (match)
+        match_count(&stack->matches, match, -1);
+    return depth;
+}
+
+static struct event stack_carried_event(const struct open_range *range, uint32_t tid,
+                                        enum event_phase phase, int64_t start_ns, int64_t end_ns)
+{
+    return (struct event){.kind = EVENT_RANGE,
+                          .phase = phase,
+                          .flags = EVENT_CARRIED,
+                          .tid = tid,
+                          .device = EVENT_NO_DEVICE,
+                          .start_ns = start_ns,
+                          .end_ns = end_ns,
+                          .name = range->name,
+                          .range = {.domain_id = range->domain_id, .domain = range->domain}};
+}
+
+void stack_carry_in(struct range_stack *stack, struct appender *appender, int64_t opened_ns)
+{
+    for (uint32_t i = 0; i < stack_count(stack); i++) {
+        struct open_range *range = &stack->ranges[i];
+        if (range->state != RANGE_WAITING)
+            continue;
+        struct event begin = stack_carried_event(range, appender->tid, EVENT_BEGIN, opened_ns, opened_ns);
+        bool recorded = stack->recorded_count < APPEND_MAX_OPEN_RANGES &&
+                        append_begin(appender, &begin, RECORD_EVENT);
+        range->state = recorded ? RANGE_RECORDED : RANGE_SKIPPED;
+        stack->recorded_count += recorded;
+    }
+}
+
+void stack_leave_file(struct range_stack *stack, struct appender *appender)
+{
+    for (uint32_t i = 0; i < stack_count(stack); i++) {
+        struct open_range *range = &stack->ranges[i];
+        if (range->state == RANGE_RECORDED)
+            append_forget_range(appender);
+        range->state = range->named ? RANGE_WAITING : RANGE_SKIPPED;
+    }
+    stack->recorded_count = 0;
+}
+
+void stack_record_asleep(const struct range_stack *stack, uint32_t tid, bool new_file,
+                         struct appender *appender, int64_t opened_ns, int64_t closed_ns)
+{
+    uint32_t count = atomic_load_explicit(&stack->count, memory_order_acquire);
+    for (uint32_t i = 0; i < count; i++) {
+        const struct open_range *range = &stack->ranges[i];
+        struct event whole = stack_carried_event(range, tid, EVENT_WHOLE, opened_ns, closed_ns);
+        if (range->state == RANGE_WAITING || (new_file && range->named))
+            append_event(appender, &whole, RECORD_EVENT, 1);
+    }
+}
+
+void stack_free(struct range_stack *stack)
+{
+    for (uint32_t i = 0; i < stack_count(stack); i++)
+        match_count(&stack->matches, stack->ranges[i].match, -1);
+    free(stack->ranges);
+}

@@ -1,0 +1,143 @@
+#include "collectors/threads.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <unistd.h>
+#include <utlist.h>
+
+#include "collectors/capture.h"
+#include "collectors/capture_state.h"
+
+FAST_THREAD_LOCAL struct thread_state *thread_self;
+_Atomic uint32_t threads_epoch = 1;
+atomic_bool capture_is_recording;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_once_t key_once = PTHREAD_ONCE_INIT;
+static pthread_key_t exit_key;
+static bool have_key;
+static struct thread_state *threads;
+static int64_t opened_ns;
+
+void threads_lock(void)
+{
+    pthread_mutex_lock(&lock);
+}
+
+void threads_unlock(void)
+{
+    pthread_mutex_unlock(&lock);
+}
+
+static void thread_free(struct thread_state *thread)
+{
+    threads_lock();
+    DL_DELETE2(threads, thread, previous, next);
+    threads_unlock();
+    stack_free(&thread->stack);
+    free(thread);
+}
+
+static void thread_exiting(void *state)
+{
+    struct thread_state *thread = state;
+    if (thread->appender.spool)
+        append_close(&thread->appender);
+    thread_self = NULL;
+    thread_free(thread);
+}
+
+static void threads_create_key(void)
+{
+    have_key = pthread_key_create(&exit_key, thread_exiting) == 0;
+}
+
+static struct thread_state *thread_new(void)
+{
+    struct thread_state *thread = calloc(1, sizeof *thread);
+    if (!thread)
+        return NULL;
+    thread->tid = (uint32_t)gettid();
+    pthread_once(&key_once, threads_create_key);
+    if (have_key)
+        pthread_setspecific(exit_key, thread);
+    threads_lock();
+    DL_APPEND2(threads, thread, previous, next);
+    threads_unlock();
+    return thread;
+}
+
+static void thread_update(struct thread_state *thread)
+{
+    struct spool *spool = capture_state.spool;
+    if (thread->file != capture_state.file)
+        stack_leave_file(&thread->stack, &thread->appender);
+    if (spool && !thread->appender.spool)
+        append_init(&thread->appender, spool, thread->tid);
+    thread->file = capture_state.file;
+    thread->epoch = threads_epoch;
+    thread->recording = capture_recording();
+    if (thread->recording)
+        stack_carry_in(&thread->stack, &thread->appender, opened_ns);
+}
+
+COLD struct thread_state *thread_catch_up(void)
+{
+    int saved_errno = errno;
+    if (thread_self || (thread_self = thread_new())) {
+        threads_lock();
+        thread_update(thread_self);
+        threads_unlock();
+    }
+    errno = saved_errno;
+    return thread_self;
+}
+
+void threads_refresh(void)
+{
+    threads_lock();
+    threads_epoch++;
+    threads_unlock();
+}
+
+/* A thread that has not caught up cannot touch its stack without this lock. */
+static void threads_record_sleepers(int64_t closed_ns)
+{
+    struct appender appender;
+    append_init(&appender, capture_state.spool, 0);
+    for (struct thread_state *thread = threads; thread; thread = thread->next)
+        if (thread->epoch != threads_epoch)
+            stack_record_asleep(&thread->stack, thread->tid, thread->file != capture_state.file,
+                                &appender, opened_ns, closed_ns);
+    append_close(&appender);
+}
+
+void threads_set_recording(bool recording, int64_t now_ns)
+{
+    threads_lock();
+    if (recording)
+        opened_ns = now_ns;
+    else if (capture_state.windowed)
+        threads_record_sleepers(now_ns);
+    capture_is_recording = recording;
+    threads_epoch++;
+    threads_unlock();
+}
+
+void threads_forget_others(void)
+{
+    capture_is_recording = false;
+    threads_epoch++;
+    struct thread_state *thread, *following;
+    DL_FOREACH_SAFE(threads, thread, following)
+    {
+        if (thread != thread_self)
+            thread_free(thread);
+    }
+    if (thread_self) {
+        stack_leave_file(&thread_self->stack, &thread_self->appender);
+        thread_self->appender = (struct appender){0};
+        thread_self->tid = (uint32_t)gettid();
+    }
+}

@@ -1,0 +1,108 @@
+#include "collectors/window.h"
+
+#include <errno.h>
+#include <pthread.h>
+
+#include "collectors/allocations.h"
+#include "collectors/capture.h"
+#include "collectors/capture_state.h"
+#include "collectors/nvtx/spans.h"
+#include "collectors/threads.h"
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static const struct collector *_Atomic window_collector;
+static atomic_bool window_allowed, gate_open;
+static atomic_int trigger_count;
+
+static bool window_is_due(int64_t now_ns)
+{
+    const struct settings *settings = capture_state.settings;
+    int64_t past_delay_ns = now_ns - capture_state.table->start_ns - settings->delay_ns;
+    if (!window_allowed || (settings->delay_ns && past_delay_ns < 0) ||
+        (settings->duration_ns && past_delay_ns >= settings->duration_ns))
+        return false;
+    return settings->capture == CAPTURE_PROFILER_API ? gate_open
+           : settings->capture == CAPTURE_NVTX       ? trigger_count > 0
+                                                     : true;
+}
+
+static void window_mark(bool open, int64_t now_ns)
+{
+    struct event event = capture_instant(EVENT_WINDOW);
+    event.start_ns = event.end_ns = now_ns;
+    event.window.open = open;
+    if (capture_state.windowed)
+        capture_append(&event);
+}
+
+/* The collector is ready before any call is recorded, so that each call's work is seen. */
+static void window_change(bool open)
+{
+    const struct collector *collector = window_collector;
+    if (open && collector)
+        collector->set_recording(true);
+    int64_t now_ns = clock_boot_ns();
+    threads_set_recording(open, now_ns);
+    window_mark(open, now_ns);
+    allocations_set_window(open, now_ns);
+    if (open)
+        spans_carry_in(now_ns);
+    else if (collector)
+        collector->set_recording(false);
+}
+
+static void window_update(void)
+{
+    if (!capture_state.spool)
+        return;
+    int saved_errno = errno;
+    pthread_mutex_lock(&lock);
+    bool due = window_is_due(clock_boot_ns());
+    if (due != capture_recording())
+        window_change(due);
+    pthread_mutex_unlock(&lock);
+    errno = saved_errno;
+}
+
+/* The lock is left alone while nothing changes: a holder may be inside CUPTI. */
+void window_allow(bool allowed)
+{
+    window_allowed = allowed;
+    if (window_is_due(clock_boot_ns()) != capture_recording())
+        window_update();
+}
+
+void window_set_gate(bool open)
+{
+    gate_open = open;
+    window_update();
+}
+
+void window_count_trigger(int change)
+{
+    trigger_count += change;
+    window_update();
+}
+
+void window_set_collector(const struct collector *collector)
+{
+    pthread_mutex_lock(&lock);
+    window_collector = collector;
+    if (collector && capture_recording())
+        collector->set_recording(true);
+    pthread_mutex_unlock(&lock);
+}
+
+void window_name_stream(void *stream, const char *name)
+{
+    const struct collector *collector = window_collector;
+    if (collector && collector->name_stream)
+        collector->name_stream(stream, name);
+}
+
+void window_forget(void)
+{
+    pthread_mutex_init(&lock, NULL);
+    window_collector = NULL;
+    window_allowed = gate_open = false;
+}

@@ -1,0 +1,95 @@
+/* The ways into libgpuinject.so. A process that uses neither CUDA nor NVTX runs only guest_load. */
+#include <dlfcn.h>
+#include <errno.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/macros.h"
+#include "collectors/capture_control.h"
+#include "collectors/nvtx/nvtx.h"
+#include "inject/choice.h"
+#include "inject/origin.h"
+#include "inject/session.h"
+
+EXPORTED int InitializeInjection(void);
+EXPORTED int InitializeInjectionNvtx2(nvtx_export_table_fn *get_export_table);
+EXPORTED const char *__asan_default_options(void);
+
+static void (*next_exit)(int);
+
+static void guest_forked(void)
+{
+    capture_after_fork_in_child();
+    session_forget();
+    choice_forget();
+}
+
+static void guest_init(void)
+{
+    static const struct capture_host host = {session_begin, choice_for_hooks};
+    void *symbol = dlsym(RTLD_NEXT, "_exit");
+    memcpy(&next_exit, &symbol, sizeof symbol);
+    pthread_atfork(capture_before_fork, capture_after_fork_in_parent, guest_forked);
+    if (origin_get()->usable)
+        capture_set_host(&host);
+}
+
+/* NVTX and CUDA may be called from another library's constructor, before this one runs. */
+__attribute__((constructor)) static void guest_load(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    int saved_errno = errno;
+    pthread_once(&once, guest_init);
+    errno = saved_errno;
+}
+
+static void guest_exit_last(int status, void *unused)
+{
+    (void)status, (void)unused;
+    session_finish();
+}
+
+/* A handler added during exit runs after the remaining destructors, which may still record. */
+__attribute__((destructor)) static void guest_unload(void)
+{
+    if (on_exit(guest_exit_last, NULL) != 0)
+        session_finish();
+}
+
+int InitializeInjection(void)
+{
+    guest_load();
+    if (origin_get()->usable)
+        choice_for_driver();
+    return 1;
+}
+
+int InitializeInjectionNvtx2(nvtx_export_table_fn *get_export_table)
+{
+    guest_load();
+    return nvtx_install(get_export_table);
+}
+
+/* Python's forked workers, among others, leave this way, which runs no exit handler. */
+EXPORTED void _exit(int status)
+{
+    session_finish();
+    if (next_exit)
+        next_exit(status);
+    for (;;)
+        syscall(SYS_exit_group, status);
+}
+
+EXPORTED void _Exit(int status)
+{
+    _exit(status);
+}
+
+/* Without this, a program built with gcc's AddressSanitizer refuses to start under any preload. */
+__attribute__((no_sanitize("address"))) const char *__asan_default_options(void)
+{
+    return "verify_asan_link_order=0";
+}

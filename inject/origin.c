@@ -1,0 +1,104 @@
+#include "inject/origin.h"
+
+#include <dlfcn.h>
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "formats/spool/table.h"
+
+/* Hands the start on to children under bare preload: "BOOT_NS:REAL_NS:FOLDER". */
+#define ORIGIN_VARIABLE "GPUPROF_ORIGIN"
+
+static struct origin origin;
+
+static void set_if_empty(const char *name, const char *value)
+{
+    const char *present = getenv(name);
+    if (!present || !present[0])
+        setenv(name, value, 1);
+}
+
+static void origin_read_start(void)
+{
+    const char *inherited = getenv(ORIGIN_VARIABLE);
+    char *rest = NULL;
+    if (inherited) {
+        origin.start_ns = strtoll(inherited, &rest, 10);
+        if (*rest == ':')
+            origin.start_real_ns = strtoll(rest + 1, &rest, 10);
+    }
+    /* A start in the future came with the environment from another host. */
+    if (rest && *rest == ':' && origin.start_ns > 0 && origin.start_ns <= clock_boot_ns()) {
+        text_copy(origin.folder, sizeof origin.folder, rest + 1);
+        return;
+    }
+    origin.start_ns = clock_boot_ns();
+    origin.start_real_ns = clock_real_ns();
+    if (!getcwd(origin.folder, sizeof origin.folder))
+        strcpy(origin.folder, ".");
+}
+
+/* Only under preload: later there may be threads, and setenv is not safe among them. */
+static void origin_export(const char *library)
+{
+    char text[PATH_MAX + 64];
+    if (realpath(library, text)) {
+        set_if_empty("CUDA_INJECTION64_PATH", text);
+        set_if_empty("NVTX_INJECTION64_PATH", text);
+        /* A relative path would fail in children that start in another directory. */
+        if (strcmp(getenv("LD_PRELOAD"), library) == 0 && !strpbrk(text, " :"))
+            setenv("LD_PRELOAD", text, 1);
+    }
+    if (origin.table_path[0])
+        return;
+    const char *config = getenv("GPUPROF_CONFIG");
+    if (config && config[0] && file_absolute_path(config, text, sizeof text) == 0)
+        setenv("GPUPROF_CONFIG", text, 1);
+    snprintf(text, sizeof text, "%" PRId64 ":%" PRId64 ":%s", origin.start_ns, origin.start_real_ns,
+             origin.folder);
+    setenv(ORIGIN_VARIABLE, text, 1);
+}
+
+static int origin_load_settings(struct error *error)
+{
+    if (settings_load(&origin.settings, NULL, 0, true, error) != 0)
+        return -1;
+    if (origin.table_path[0])
+        return 0;
+    struct buffer path = {0};
+    int status = settings_expand_output(origin.settings.output, "program", 0, &path, error);
+    buffer_free(&path);
+    return status;
+}
+
+static void origin_load(void)
+{
+    struct error error;
+    text_copy(origin.table_path, sizeof origin.table_path, getenv(TABLE_VARIABLE));
+    origin_read_start();
+    origin.usable = origin_load_settings(&error) == 0;
+    if (!origin.usable) {
+        log_line("%s; the program runs unprofiled", error.text);
+        return;
+    }
+    Dl_info self;
+    const char *preloads = getenv("LD_PRELOAD");
+    origin.preloaded = preloads && dladdr(&origin, &self) && strstr(preloads, basename(self.dli_fname));
+    if (origin.preloaded)
+        origin_export(self.dli_fname);
+}
+
+const struct origin *origin_get(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, origin_load);
+    return &origin;
+}

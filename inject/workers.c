@@ -1,0 +1,263 @@
+#include "inject/workers.h"
+
+#include <dirent.h>
+#include <stdio.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "base/thread.h"
+#include "collectors/capture.h"
+#include "collectors/capture_control.h"
+#include "collectors/window.h"
+#include "inject/origin.h"
+#include "inject/writer.h"
+
+#define DRAIN_PERIOD_NS (20 * NS_PER_MS)
+#define WINDOW_PERIOD_NS (10 * NS_PER_MS)
+#define FLUSH_PERIOD_NS (250 * NS_PER_MS)
+/* For work that was queued just before a manual window closed. */
+#define SETTLE_NS (200 * NS_PER_MS)
+#define PATIENCE_NS (3 * NS_PER_S)
+
+static struct workers {
+    struct table *table;
+    const struct collector *_Atomic collector;
+    sem_t wake_writer, wake_flusher;
+    uint32_t turn;      /* the last that the flusher has acted on */
+    bool file_open;     /* as the flusher sees it */
+    _Atomic int64_t collector_asked_ns, finish_asked_ns;
+    atomic_bool collector_done, flusher_done, writer_done;
+    const char *_Atomic damage;
+} workers;
+
+static void sleep_on(sem_t *wake, int64_t duration_ns)
+{
+    struct timespec until;
+    clock_gettime(CLOCK_MONOTONIC, &until);
+    until.tv_nsec += duration_ns;
+    until.tv_sec += until.tv_nsec / NS_PER_S;
+    until.tv_nsec %= NS_PER_S;
+    sem_clockwait(wake, CLOCK_MONOTONIC, &until);
+    while (sem_trywait(wake) == 0)
+        continue;
+}
+
+static void ask_once(_Atomic int64_t *asked_ns)
+{
+    atomic_compare_exchange_strong(asked_ns, &(int64_t){0}, clock_boot_ns());
+    sem_post(&workers.wake_flusher);
+}
+
+static void ask_to_finish(void)
+{
+    ask_once(&workers.collector_asked_ns);
+    ask_once(&workers.finish_asked_ns);
+    sem_post(&workers.wake_writer);
+}
+
+static void flush_collector(void)
+{
+    const struct collector *collector = workers.collector;
+    if (collector && !workers.collector_done)
+        collector->flush();
+    capture_tick();
+}
+
+/* The count lets whoever ends a turn wait for a part that is about to appear. */
+static int begin_turn(struct error *error)
+{
+    struct table *table = workers.table;
+    int status = 0;
+    table->opening_count++;
+    uint32_t turn = table->turn;
+    int64_t deadline_ns = table->deadline_ns;
+    if (table->closed) {
+        status = error_set(error, "the program that `gpuprof run` started has ended");
+    } else if (turn % 2 && turn != workers.turn && (!deadline_ns || clock_boot_ns() < deadline_ns)) {
+        workers.turn = turn;
+        status = writer_open(turn, error);
+        workers.file_open = status == 0;
+    }
+    table->opening_count--;
+    return status;
+}
+
+static void start_recording(void)
+{
+    window_allow(writer_has_room());
+    workers.table->started_count += workers.file_open;
+}
+
+static void follow_manual_window(void)
+{
+    struct table *table = workers.table;
+    struct error error;
+    int64_t deadline_ns = table->deadline_ns;
+    if (workers.file_open &&
+        (table->turn != workers.turn || (deadline_ns && clock_boot_ns() >= deadline_ns))) {
+        window_allow(false);
+        if (workers.collector)
+            clock_sleep_ns(SETTLE_NS);
+        flush_collector();
+        capture_end_file();
+        writer_close(NULL);
+        workers.file_open = false;
+    }
+    if (workers.file_open || table->turn == workers.turn || table->turn % 2 == 0 || table->closed)
+        return;
+    if (begin_turn(&error) != 0)
+        log_line("%s; this window is not recorded", error.text);
+    start_recording();
+}
+
+/* After the main thread has called pthread_exit, our threads must not keep the process alive. */
+static bool only_our_threads_are_left(void)
+{
+    char status[512];
+    file_read_line("/proc/self/stat", status, sizeof status);
+    const char *state = strrchr(status, ')');
+    DIR *tasks = state && text_starts_with(state, ") Z") ? opendir("/proc/self/task") : NULL;
+    if (!tasks)
+        return false;
+    int count = 0;
+    for (struct dirent *entry; (entry = readdir(tasks));)
+        count += entry->d_name[0] != '.';
+    closedir(tasks);
+    return count <= 3;
+}
+
+static void finish_collector(void)
+{
+    const struct collector *collector = workers.collector;
+    if (collector) {
+        window_set_collector(NULL);
+        collector->finish();
+    }
+    workers.collector_done = true;
+}
+
+static void *run_flusher(void *unused)
+{
+    const struct settings *settings = &origin_get()->settings;
+    bool timed = workers.table->manual || settings->delay_ns || settings->duration_ns;
+    for (int64_t flushed_ns = clock_boot_ns(); !workers.finish_asked_ns;) {
+        sleep_on(&workers.wake_flusher, timed ? WINDOW_PERIOD_NS : FLUSH_PERIOD_NS);
+        if (workers.collector_asked_ns && !workers.collector_done)
+            finish_collector();
+        if (workers.table->manual)
+            follow_manual_window();
+        window_allow(writer_has_room());
+        if (clock_boot_ns() - flushed_ns < FLUSH_PERIOD_NS)
+            continue;
+        flushed_ns = clock_boot_ns();
+        flush_collector();
+        if (!workers.collector && only_our_threads_are_left())
+            ask_to_finish();
+    }
+    if (!workers.collector_done)
+        finish_collector();
+    window_allow(false);
+    capture_end_file();
+    workers.flusher_done = true;
+    sem_post(&workers.wake_writer);
+    return unused;
+}
+
+static void *run_writer(void *unused)
+{
+    while (!workers.flusher_done) {
+        if (!writer_pump())
+            sleep_on(&workers.wake_writer, DRAIN_PERIOD_NS);
+        if (workers.table->closed && !workers.finish_asked_ns) {
+            workers.damage = "a process outlived the program, and its recording stops there; make "
+                             "the program wait for its children";
+            ask_to_finish();
+        }
+        int64_t asked_ns = workers.collector_done ? workers.finish_asked_ns : workers.collector_asked_ns;
+        if (workers.finish_asked_ns && clock_boot_ns() - asked_ns > PATIENCE_NS - NS_PER_S / 2) {
+            workers.damage = "the last GPU work is missing: CUDA did not deliver it in time at exit";
+            log_line("%s", workers.damage);
+            break;
+        }
+    }
+    writer_close(workers.damage);
+    writer_finish();
+    workers.writer_done = true;
+    return unused;
+}
+
+static int start_detached(const char *name, void *(*run)(void *), struct error *error)
+{
+    pthread_t thread;
+    int failure = thread_start(&thread, name, 0, run, NULL);
+    if (failure)
+        return error_set(error, "cannot start a thread: %s", strerror(failure));
+    pthread_detach(thread);
+    return 0;
+}
+
+int workers_start(struct spool *spool, struct table *table, struct error *error)
+{
+    workers.table = table;
+    sem_init(&workers.wake_writer, 0, 0);
+    sem_init(&workers.wake_flusher, 0, 0);
+    spool->hungry = &workers.wake_writer;
+    if (writer_init(spool, table, error) != 0 || begin_turn(error) != 0)
+        return -1;
+    start_recording();
+    if (start_detached("gpuprof-writer", run_writer, error) != 0) {
+        window_allow(false);
+        writer_close(error->text);
+        return -1;
+    }
+    if (start_detached("gpuprof-flusher", run_flusher, error) != 0) {
+        window_allow(false);
+        workers.damage = "the profiler could not start its threads";
+        workers.flusher_done = true;
+        return -1;
+    }
+    return 0;
+}
+
+void workers_set_collector(const struct collector *collector)
+{
+    window_set_collector(collector);
+    workers.collector = collector;
+}
+
+static void wait_for(const atomic_bool *done, bool while_writing)
+{
+    uint64_t progress = writer_progress();
+    for (int64_t since_ns = clock_boot_ns(); !*done && clock_boot_ns() - since_ns < PATIENCE_NS;) {
+        clock_sleep_ns(NS_PER_MS / 4);
+        if (while_writing && progress != writer_progress()) {
+            progress = writer_progress();
+            since_ns = clock_boot_ns();
+        }
+    }
+}
+
+void workers_finish_collector(void)
+{
+    if (!workers.collector)
+        return;
+    ask_once(&workers.collector_asked_ns);
+    wait_for(&workers.collector_done, false);
+}
+
+void workers_finish(void)
+{
+    ask_to_finish();
+    wait_for(&workers.writer_done, true);
+}
+
+void workers_forget(void)
+{
+    memset(&workers, 0, sizeof workers);
+    writer_forget();
+}

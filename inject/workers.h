@@ -1,0 +1,19 @@
+/*
+ * Our two threads. The writer drains the spool. The flusher calls the collector and follows the
+ * capture windows; it may block inside CUPTI without stopping the writer.
+ */
+#pragma once
+
+#include "collectors/collector.h"
+#include "formats/spool/spool.h"
+
+/* Opens the process's file, if a turn is on, and starts recording. */
+int workers_start(struct spool *spool, struct table *table, struct error *error);
+void workers_set_collector(const struct collector *collector);
+
+/* Safe in a signal handler. Each gives up after 3 seconds without progress. */
+void workers_finish_collector(void);
+void workers_finish(void);
+
+/* In a forked child, which has neither thread. */
+void workers_forget(void);

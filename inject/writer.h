@@ -1,0 +1,23 @@
+/* Moves the spool's events into the process's file. Thread-safe, but only our own threads may wait. */
+#pragma once
+
+#include "formats/spool/spool.h"
+
+int writer_init(struct spool *spool, struct table *table, struct error *error);
+
+/* Begins the file of a turn. */
+int writer_open(uint32_t turn, struct error *error);
+/* Writes what has been recorded, if a file is open. Returns whether there was anything. */
+bool writer_pump(void);
+/* Ends the open file, if any. `damage` says why it is cut short, or is NULL. */
+void writer_close(const char *damage);
+/* Removes the spool, unless it holds what a failed write could not save. */
+void writer_finish(void);
+
+/* Whether a file is open and can take more. */
+bool writer_has_room(void);
+/* Grows with each block written. Safe in a signal handler. */
+uint64_t writer_progress(void);
+
+/* In a forked child. */
+void writer_forget(void);
