@@ -9,9 +9,9 @@
 
 #include "base/hash.h"
 #include "base/log.h"
-#include "collectors/allocations.h"
 #include "collectors/capture_control.h"
 #include "collectors/capture_state.h"
+#include "collectors/live_memory.h"
 #include "collectors/nvtx/match.h"
 #include "collectors/nvtx/names.h"
 #include "collectors/nvtx/spans.h"
@@ -24,24 +24,20 @@ enum {
 
 struct capture_state capture_state;
 
-static const struct capture_host *_Atomic capture_host;
+/* A program that links the collectors alone, as their tests do, has no host. */
+#pragma weak capture_host
 static pthread_mutex_t description_lock = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic uint64_t launch_count;
 static _Atomic uint64_t said_notes[MAX_NOTES];
 
-void capture_set_host(const struct capture_host *host)
-{
-    capture_host = host;
-}
-
 bool capture_begin(void)
 {
-    return capture_host && capture_host->begin();
+    return &capture_host && capture_host.begin();
 }
 
 bool capture_begin_hooks(bool driver_started)
 {
-    return capture_host && capture_host->begin_hooks(driver_started);
+    return &capture_host && capture_host.begin_hooks(driver_started);
 }
 
 const struct settings *capture_settings(void)
@@ -55,19 +51,19 @@ static int capture_describe_settings(struct error *error)
     struct buffer encoded = {0};
     int status = settings_encode(settings, &encoded, error);
     struct event event = capture_instant(EVENT_CONFIG);
-    event.config = (struct event_config){
-        .trace_config = (const uint8_t *)encoded.data,
-        .size = encoded.size,
-        .selecting = capture_state.selector,
-        .only_selected = capture_state.selector && settings->record_only_selected,
-        .windowed = capture_state.windowed};
+    event.config = (struct event_config){.trace_config = (const uint8_t *)encoded.data,
+                                         .size = encoded.size,
+                                         .selecting = capture_state.selector,
+                                         .only_selected = capture_state.selector &&
+                                                          settings->record_only_selected,
+                                         .windowed = capture_state.windowed};
     if (status == 0)
         capture_event(&event);
     buffer_free(&encoded);
     return status;
 }
 
-int capture_attach(struct spool *spool, struct table *table, const struct settings *settings,
+int capture_attach(struct spool *spool, struct run_table *table, const struct settings *settings,
                    struct error *error)
 {
     const struct selection *selection = &settings->selection;
@@ -122,9 +118,18 @@ void capture_event(const struct event *event)
     if (!capture_state.spool)
         return;
     if (event->kind == EVENT_MEMORY)
-        allocations_add(event);
+        live_memory_add(event);
     else if (!event_is_description(event) || !capture_keep_description(event))
         capture_append(event);
+}
+
+void capture_release_device(uint32_t device, uint64_t correlation)
+{
+    struct event release = capture_instant(EVENT_MEMORY);
+    release.device = device;
+    release.correlation = correlation;
+    if (capture_state.spool)
+        live_memory_release_device(&release);
 }
 
 static bool capture_note_is_new(const char *text)
@@ -152,7 +157,8 @@ void capture_note(enum note_level level, const char *format, ...)
     bool new = capture_note_is_new(text);
     if (new && !(level == NOTE_INFO && capture_state.spool && capture_state.settings->quiet))
         log_line("%s", text);
-    /* Past the limit of lines, damage is still recorded: it decides whether a capture is complete. */
+    /* Past the limit of lines, damage is still recorded: it decides whether a capture is complete.
+     */
     if (new || (level == NOTE_DAMAGE && said_notes[MAX_NOTES - 1])) {
         struct event event = capture_instant(EVENT_NOTE);
         event.name = text;
@@ -183,7 +189,7 @@ static uint32_t capture_host_index(uint32_t ordinal)
     int saved_errno = errno;
     unsigned long index = strtoul(item, &end, 10);
     errno = saved_errno;
-    return end > item && index < TABLE_DEVICES ? (uint32_t)index : ordinal;
+    return end > item && index < RUN_TABLE_DEVICES ? (uint32_t)index : ordinal;
 }
 
 uint32_t capture_device(const struct event *device)
@@ -191,8 +197,8 @@ uint32_t capture_device(const struct event *device)
     if (!capture_state.spool)
         return device->device_info.index;
     struct event numbered = *device;
-    numbered.device = numbered.device_info.index =
-        table_add_device(capture_state.table, device, capture_host_index(device->device_info.index));
+    numbered.device = numbered.device_info.index = run_table_add_device(
+        capture_state.table, device, capture_host_index(device->device_info.index));
     capture_event(&numbered);
     return numbered.device;
 }
@@ -255,12 +261,12 @@ void capture_profiler_api(bool start)
 
 void capture_tick(void)
 {
-    allocations_draw_levels(false);
+    live_memory_draw_levels(false);
 }
 
 void capture_end_file(void)
 {
-    allocations_draw_levels(true);
+    live_memory_draw_levels(true);
     if (capture_state.selector) {
         struct event event = capture_instant(EVENT_SELECTION);
         struct buffer hint = {0};
@@ -300,7 +306,7 @@ void capture_after_fork_in_child(void)
     for (size_t i = 0; i < MAX_NOTES; i++)
         said_notes[i] = 0;
     window_forget();
-    allocations_forget();
+    live_memory_forget();
     spans_forget_spool();
     threads_forget_others();
 }

@@ -39,6 +39,9 @@ static inline bool capture_recording(void)
  */
 void capture_event(const struct event *event);
 
+/* A device was reset: releases, now, its live allocations but the stream-ordered and virtual. */
+void capture_release_device(uint32_t device, uint64_t correlation);
+
 /* Says a line on stderr and puts it in the trace. A repeated line is said once. */
 void capture_note(enum note_level level, const char *format, ...) PRINTF_LIKE(2, 3);
 void capture_loss(const char *reason, uint64_t count);

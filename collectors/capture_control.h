@@ -10,10 +10,11 @@ struct capture_host {
     bool (*begin)(void);
     bool (*begin_hooks)(bool driver_started);
 };
-void capture_set_host(const struct capture_host *host);
+/* Defined by the injected library, so that it is there even before that library's constructor. */
+extern const struct capture_host capture_host;
 
 /* From here on events go to the spool. All three must last as long as the process. */
-int capture_attach(struct spool *spool, struct table *table, const struct settings *settings,
+int capture_attach(struct spool *spool, struct run_table *table, const struct settings *settings,
                    struct error *error);
 /* Writes out what was held back for ordering. Call after each flush of the collector. */
 void capture_tick(void);

@@ -6,12 +6,13 @@
 
 struct capture_state {
     struct spool *_Atomic spool; /* NULL until the rest is set */
-    struct table *table;
+    struct run_table *table;
     const struct settings *settings;
     struct selector *selector; /* NULL where no selection is set */
     bool windowed;             /* recording is limited to windows */
     bool matching;             /* range names matter: to the selection, or to open a window */
-    _Atomic uint32_t file;     /* changes when a file ends: what was recorded there is not in the next */
+    _Atomic uint32_t
+        file; /* changes when a file ends: what was recorded there is not in the next */
 };
 
 extern struct capture_state capture_state;

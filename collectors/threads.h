@@ -36,7 +36,8 @@ static inline struct thread_state *thread_current(void)
 
 /* Makes every thread catch up. */
 void threads_refresh(void);
-/* Turns recording on or off. Ranges of threads that slept through a window are recorded for them. */
+/* Turns recording on or off. Ranges of threads that slept through a window are recorded for them.
+ */
 void threads_set_recording(bool recording, int64_t now_ns);
 
 void threads_lock(void);

@@ -3,9 +3,9 @@
 #include <errno.h>
 #include <pthread.h>
 
-#include "collectors/allocations.h"
 #include "collectors/capture.h"
 #include "collectors/capture_state.h"
+#include "collectors/live_memory.h"
 #include "collectors/nvtx/spans.h"
 #include "collectors/threads.h"
 
@@ -44,7 +44,7 @@ static void window_change(bool open)
     int64_t now_ns = clock_boot_ns();
     threads_set_recording(open, now_ns);
     window_mark(open, now_ns);
-    allocations_set_window(open, now_ns);
+    live_memory_set_window(open, now_ns);
     if (open)
         spans_carry_in(now_ns);
     else if (collector)

@@ -16,8 +16,13 @@ static const char *const rank_variables[] = {"RANK",     "OMPI_COMM_WORLD_RANK",
 
 /* Listed by name, since a user's own variable may start with CUDA_ and hold a secret. */
 static const char *const other_variables[] = {
-    "LOCAL_RANK",          "WORLD_SIZE",           "CUDA_VISIBLE_DEVICES",        "CUDA_DEVICE_ORDER",
-    "CUDA_MODULE_LOADING", "CUDA_LAUNCH_BLOCKING", "CUDA_DEVICE_MAX_CONNECTIONS",
+    "LOCAL_RANK",
+    "WORLD_SIZE",
+    "CUDA_VISIBLE_DEVICES",
+    "CUDA_DEVICE_ORDER",
+    "CUDA_MODULE_LOADING",
+    "CUDA_LAUNCH_BLOCKING",
+    "CUDA_DEVICE_MAX_CONNECTIONS",
 };
 
 static void add_variables(struct buffer *text, const char *const *names, size_t count)

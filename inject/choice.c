@@ -10,15 +10,11 @@
 #include "inject/session.h"
 #include "inject/workers.h"
 
-#pragma weak cupti_collector
-#pragma weak hooks_collector
-
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_bool settled, using_hooks, driver_seen;
 
 static bool choice_start(const struct collector *collector, struct error *error)
 {
-    if (!collector) return error_set(error, "not built"), false;
     if (collector->start(error) != 0)
         return false;
     workers_set_collector(collector);
@@ -60,7 +56,8 @@ static void choice_settle(bool in_driver)
         if (!choice_start(&cupti_collector, &error))
             choice_fall_back(error.text);
     } else {
-        choice_fall_back(dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD) && getenv("CUDA_INJECTION64_PATH")
+        choice_fall_back(dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD) &&
+                                 getenv("CUDA_INJECTION64_PATH")
                              ? "the driver did not start CUPTI: it found no GPU, or "
                                "CUDA_INJECTION64_PATH names another tool (try `gpuprof doctor`)"
                              : NULL);

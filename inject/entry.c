@@ -19,6 +19,7 @@ EXPORTED int InitializeInjectionNvtx2(nvtx_export_table_fn *get_export_table);
 EXPORTED const char *__asan_default_options(void);
 
 static void (*next_exit)(int);
+static atomic_bool usable;
 
 static void guest_forked(void)
 {
@@ -29,12 +30,10 @@ static void guest_forked(void)
 
 static void guest_init(void)
 {
-    static const struct capture_host host = {session_begin, choice_for_hooks};
     void *symbol = dlsym(RTLD_NEXT, "_exit");
     memcpy(&next_exit, &symbol, sizeof symbol);
     pthread_atfork(capture_before_fork, capture_after_fork_in_parent, guest_forked);
-    if (origin_get()->usable)
-        capture_set_host(&host);
+    usable = origin_get()->usable;
 }
 
 /* NVTX and CUDA may be called from another library's constructor, before this one runs. */
@@ -45,6 +44,25 @@ __attribute__((constructor)) static void guest_load(void)
     pthread_once(&once, guest_init);
     errno = saved_errno;
 }
+
+static bool guest_is_usable(void)
+{
+    if (!usable)
+        guest_load();
+    return usable;
+}
+
+static bool guest_begin(void)
+{
+    return guest_is_usable() && session_begin();
+}
+
+static bool guest_begin_hooks(bool driver_started)
+{
+    return guest_is_usable() && choice_for_hooks(driver_started);
+}
+
+const struct capture_host capture_host = {guest_begin, guest_begin_hooks};
 
 static void guest_exit_last(int status, void *unused)
 {
@@ -61,8 +79,7 @@ __attribute__((destructor)) static void guest_unload(void)
 
 int InitializeInjection(void)
 {
-    guest_load();
-    if (origin_get()->usable)
+    if (guest_is_usable())
         choice_for_driver();
     return 1;
 }

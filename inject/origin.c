@@ -12,7 +12,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "formats/spool/table.h"
+#include "formats/spool/run_table.h"
 
 /* Hands the start on to children under bare preload: "BOOT_NS:REAL_NS:FOLDER". */
 #define ORIGIN_VARIABLE "GPUPROF_ORIGIN"
@@ -82,7 +82,7 @@ static int origin_load_settings(struct error *error)
 static void origin_load(void)
 {
     struct error error;
-    text_copy(origin.table_path, sizeof origin.table_path, getenv(TABLE_VARIABLE));
+    text_copy(origin.table_path, sizeof origin.table_path, getenv(RUN_TABLE_VARIABLE));
     origin_read_start();
     origin.usable = origin_load_settings(&error) == 0;
     if (!origin.usable) {
@@ -91,7 +91,8 @@ static void origin_load(void)
     }
     Dl_info self;
     const char *preloads = getenv("LD_PRELOAD");
-    origin.preloaded = preloads && dladdr(&origin, &self) && strstr(preloads, basename(self.dli_fname));
+    origin.preloaded =
+        preloads && dladdr(&origin, &self) && strstr(preloads, basename(self.dli_fname));
     if (origin.preloaded)
         origin_export(self.dli_fname);
 }

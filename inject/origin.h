@@ -1,4 +1,5 @@
-/* What the library learns when it is loaded: its settings, and where and when the program started. */
+/* What the library learns when it is loaded: its settings, and where and when the program started.
+ */
 #pragma once
 
 #include <limits.h>

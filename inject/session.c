@@ -25,10 +25,11 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_int state;
 static atomic_int session_pid;
 static struct spool *spool;
-static struct table *run_table;
+static struct run_table *run_table;
 
 /* Under `run` the spool goes beside the table, where the wrapper clears away what is left. */
-static int session_create_spool(const struct origin *origin, uint32_t process, struct error *trouble)
+static int session_create_spool(const struct origin *origin, uint32_t process,
+                                struct error *trouble)
 {
     uint64_t size_bytes = origin->settings.spool_size_bytes;
     if (run_table) {
@@ -51,12 +52,13 @@ static int session_make_own_table(const struct origin *origin, struct error *err
 {
     const struct settings *settings = &origin->settings;
     struct buffer name = {0}, path = {0};
-    int status = settings_expand_output(settings->output, program_invocation_name, getpid(), &name, error);
+    int status =
+        settings_expand_output(settings->output, program_invocation_name, getpid(), &name, error);
     if (buffer_text(&name)[0] != '/')
         buffer_printf(&path, "%s/", origin->folder);
     buffer_add_text(&path, buffer_text(&name));
-    table_init(&spool->header->table, buffer_text(&path), origin->start_ns,
-               settings->capture == CAPTURE_MANUAL, settings->force);
+    run_table_init(&spool->header->table, buffer_text(&path), origin->start_ns,
+                   settings->capture == CAPTURE_MANUAL, settings->force);
     buffer_free(&name);
     buffer_free(&path);
     return status;
@@ -73,7 +75,7 @@ static void session_describe_process(void)
 
 static int session_start(const struct origin *origin, struct error *error)
 {
-    if (origin->table_path[0] && !run_table && !(run_table = table_open(origin->table_path)))
+    if (origin->table_path[0] && !run_table && !(run_table = run_table_open(origin->table_path)))
         return error_errno(error, "cannot reach `gpuprof run`, which has ended or is on another "
                                   "host (there, put it after the launcher)");
     struct error trouble = {""};
@@ -82,12 +84,14 @@ static int session_start(const struct origin *origin, struct error *error)
         *error = trouble;
         return -1;
     }
-    struct table *table = run_table ? run_table : &spool->header->table;
+    struct run_table *table = run_table ? run_table : &spool->header->table;
     session_describe_process();
     if ((!run_table && session_make_own_table(origin, error) != 0) ||
         capture_attach(spool, table, &origin->settings, error) != 0 ||
         workers_start(spool, table, error) != 0)
         return -1;
+    for (size_t i = 0; !run_table && i < origin->settings.notes.count; i++)
+        capture_note(NOTE_WARNING, "%s", origin->settings.notes.items[i]);
     if (trouble.text[0])
         capture_note(NOTE_WARNING, "%s; it is in %s instead (set TMPDIR to a folder with room)",
                      trouble.text, spool->path[0] ? spool->path : "memory, where a kill loses it,");

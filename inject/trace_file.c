@@ -55,7 +55,8 @@ static bool is_being_written(int fd)
     return live;
 }
 
-/* --force replaces an earlier run's trace, and not a sibling's. The lock lets only one of us try. */
+/* --force replaces an earlier run's trace, and not a sibling's. The lock lets only one of us try.
+ */
 static void remove_if_stale(const char *path)
 {
     int fd = open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
@@ -73,7 +74,7 @@ static void remove_if_stale(const char *path)
     close(fd);
 }
 
-static int open_alone(const struct table *table, const char *wanted, char path[PATH_MAX])
+static int open_alone(const struct run_table *table, const char *wanted, char path[PATH_MAX])
 {
     if (table->force)
         remove_if_stale(wanted);
@@ -82,7 +83,7 @@ static int open_alone(const struct table *table, const char *wanted, char path[P
     for (int tries = 0; fd < 0 && errno == EEXIST && tries < MAX_NAME_TRIES; tries++) {
         char infix[32];
         snprintf(infix, sizeof infix, tries ? "%d-%d" : "%d", (int)getpid(), tries);
-        table_vary_path(wanted, infix, path);
+        run_table_vary_path(wanted, infix, path);
         if ((fd = create_new(path)) >= 0)
             capture_note(NOTE_INFO, "%s exists, so this process writes %s%s", wanted, path,
                          table->force ? "" : " (GPUPROF_FORCE=1 replaces an older trace)");
@@ -90,14 +91,14 @@ static int open_alone(const struct table *table, const char *wanted, char path[P
     return fd;
 }
 
-static int open_under_run(struct table *table, uint32_t turn, uint32_t process, const char *wanted,
-                          char path[PATH_MAX])
+static int open_under_run(struct run_table *table, uint32_t turn, uint32_t process,
+                          const char *wanted, char path[PATH_MAX])
 {
     if (atomic_exchange(&table->claimed_turn, turn) != turn) {
         text_copy(path, PATH_MAX, wanted);
         return open(path, APPEND_FLAGS | O_NOFOLLOW);
     }
-    int size = snprintf(path, PATH_MAX, "%.*s" TABLE_PARTS_SUFFIX, PATH_MAX - 64, wanted);
+    int size = snprintf(path, PATH_MAX, "%.*s" RUN_TABLE_PARTS_SUFFIX, PATH_MAX - 64, wanted);
     struct stat folder;
     if ((mkdir(path, 0700) != 0 && errno != EEXIST) || lstat(path, &folder) != 0)
         return -1;
@@ -109,14 +110,14 @@ static int open_under_run(struct table *table, uint32_t turn, uint32_t process, 
     return create_new(path);
 }
 
-int trace_file_open(struct trace_file *file, struct table *table, uint32_t turn, uint32_t process,
-                    struct error *error)
+int trace_file_open(struct trace_file *file, struct run_table *table, uint32_t turn,
+                    uint32_t process, struct error *error)
 {
     char wanted[PATH_MAX];
-    table_file(table, turn, wanted);
-    file->fd = move_out_of_the_way(table->shared
-                                       ? open_under_run(table, turn, process, wanted, file->path)
-                                       : open_alone(table, wanted, file->path));
+    run_table_file(table, turn, wanted);
+    file->fd =
+        move_out_of_the_way(table->shared ? open_under_run(table, turn, process, wanted, file->path)
+                                          : open_alone(table, wanted, file->path));
     if (file->fd < 0 || fstat(file->fd, &file->identity) != 0)
         return error_errno(error, "cannot write %s (choose another place with %s)", file->path,
                            table->shared ? "--output" : "GPUPROF_OUTPUT");

@@ -3,7 +3,7 @@
 
 #include <sys/stat.h>
 
-#include "formats/spool/table.h"
+#include "formats/spool/run_table.h"
 
 struct trace_file {
     int fd; /* or -1 */
@@ -13,8 +13,8 @@ struct trace_file {
 };
 
 /* Opens this process's file for a turn. It never replaces one that the same program wrote. */
-int trace_file_open(struct trace_file *file, struct table *table, uint32_t turn, uint32_t process,
-                    struct error *error);
+int trace_file_open(struct trace_file *file, struct run_table *table, uint32_t turn,
+                    uint32_t process, struct error *error);
 /* Appends a whole block, or nothing. */
 int trace_file_write(struct trace_file *file, const void *block, size_t size, struct error *error);
 void trace_file_close(struct trace_file *file);

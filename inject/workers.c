@@ -25,11 +25,11 @@
 #define PATIENCE_NS (3 * NS_PER_S)
 
 static struct workers {
-    struct table *table;
+    struct run_table *table;
     const struct collector *_Atomic collector;
     sem_t wake_writer, wake_flusher;
-    uint32_t turn;      /* the last that the flusher has acted on */
-    bool file_open;     /* as the flusher sees it */
+    uint32_t turn;  /* the last that the flusher has acted on */
+    bool file_open; /* as the flusher sees it */
     _Atomic int64_t collector_asked_ns, finish_asked_ns;
     atomic_bool collector_done, flusher_done, writer_done;
     const char *_Atomic damage;
@@ -71,14 +71,15 @@ static void flush_collector(void)
 /* The count lets whoever ends a turn wait for a part that is about to appear. */
 static int begin_turn(struct error *error)
 {
-    struct table *table = workers.table;
+    struct run_table *table = workers.table;
     int status = 0;
     table->opening_count++;
     uint32_t turn = table->turn;
     int64_t deadline_ns = table->deadline_ns;
     if (table->closed) {
         status = error_set(error, "the program that `gpuprof run` started has ended");
-    } else if (turn % 2 && turn != workers.turn && (!deadline_ns || clock_boot_ns() < deadline_ns)) {
+    } else if (turn % 2 && turn != workers.turn &&
+               (!deadline_ns || clock_boot_ns() < deadline_ns)) {
         workers.turn = turn;
         status = writer_open(turn, error);
         workers.file_open = status == 0;
@@ -95,7 +96,7 @@ static void start_recording(void)
 
 static void follow_manual_window(void)
 {
-    struct table *table = workers.table;
+    struct run_table *table = workers.table;
     struct error error;
     int64_t deadline_ns = table->deadline_ns;
     if (workers.file_open &&
@@ -178,9 +179,11 @@ static void *run_writer(void *unused)
                              "the program wait for its children";
             ask_to_finish();
         }
-        int64_t asked_ns = workers.collector_done ? workers.finish_asked_ns : workers.collector_asked_ns;
+        int64_t asked_ns =
+            workers.collector_done ? workers.finish_asked_ns : workers.collector_asked_ns;
         if (workers.finish_asked_ns && clock_boot_ns() - asked_ns > PATIENCE_NS - NS_PER_S / 2) {
-            workers.damage = "the last GPU work is missing: CUDA did not deliver it in time at exit";
+            workers.damage =
+                "the last GPU work is missing: CUDA did not deliver it in time at exit";
             log_line("%s", workers.damage);
             break;
         }
@@ -201,7 +204,7 @@ static int start_detached(const char *name, void *(*run)(void *), struct error *
     return 0;
 }
 
-int workers_start(struct spool *spool, struct table *table, struct error *error)
+int workers_start(struct spool *spool, struct run_table *table, struct error *error)
 {
     workers.table = table;
     sem_init(&workers.wake_writer, 0, 0);

@@ -8,7 +8,7 @@
 #include "formats/spool/spool.h"
 
 /* Opens the process's file, if a turn is on, and starts recording. */
-int workers_start(struct spool *spool, struct table *table, struct error *error);
+int workers_start(struct spool *spool, struct run_table *table, struct error *error);
 void workers_set_collector(const struct collector *collector);
 
 /* Safe in a signal handler. Each gives up after 3 seconds without progress. */

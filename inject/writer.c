@@ -23,7 +23,7 @@ static atomic_bool has_room;
 static _Atomic uint64_t block_count;
 static struct writer {
     struct spool *spool;
-    struct table *table;
+    struct run_table *table;
     struct drain *drain;
     struct trace_file file;
     struct part part;
@@ -36,7 +36,8 @@ static struct writer {
 /* Keeps pages ready ahead of the program, the more the faster it is claiming them. */
 static void writer_prepare_chunks(void)
 {
-    uint64_t number = writer.spool->header->next_number, claimed = number - writer.seen_chunk_number;
+    uint64_t number = writer.spool->header->next_number,
+             claimed = number - writer.seen_chunk_number;
     writer.seen_chunk_number = number;
     spool_prepare(writer.spool, (uint32_t)MIN(4 * claimed, MOST_PREPARED_CHUNKS));
 }
@@ -60,7 +61,7 @@ static uint64_t writer_room_bytes(void *context)
     return limit - MIN(limit, written);
 }
 
-int writer_init(struct spool *spool, struct table *table, struct error *error)
+int writer_init(struct spool *spool, struct run_table *table, struct error *error)
 {
     writer.spool = spool;
     writer.table = table;
@@ -99,13 +100,16 @@ int writer_open(uint32_t turn, struct error *error)
     return status;
 }
 
-/* The spool keeps what the file lacks, and this line with it. Recording goes on until it is full. */
+/* The spool keeps what the file lacks, and this line with it. Recording goes on until it is full.
+ */
 static void writer_fail(const struct error *error)
 {
     writer.failed = true;
     if (writer.spool->path[0])
-        capture_note(NOTE_WARNING, "%s; later events stay in the spool: make room, then run "
-                                   "`gpuprof recover` on the trace", error->text);
+        capture_note(NOTE_WARNING,
+                     "%s; later events stay in the spool: make room, then run "
+                     "`gpuprof recover` on the trace",
+                     error->text);
     else
         log_line("%s; later events are lost", error->text);
 }
@@ -153,7 +157,8 @@ void writer_finish(void)
     if (!writer.failed && writer.spool->path[0])
         unlink(writer.spool->path);
     if (!block_count && !writer.table->shared)
-        log_line("no capture window opened, so there is no trace; open one with `gpuprof start PID`");
+        log_line(
+            "no capture window opened, so there is no trace; open one with `gpuprof start PID`");
 }
 
 bool writer_has_room(void)

@@ -1,9 +1,10 @@
-/* Moves the spool's events into the process's file. Thread-safe, but only our own threads may wait. */
+/* Moves the spool's events into the process's file. Thread-safe, but only our own threads may wait.
+ */
 #pragma once
 
 #include "formats/spool/spool.h"
 
-int writer_init(struct spool *spool, struct table *table, struct error *error);
+int writer_init(struct spool *spool, struct run_table *table, struct error *error);
 
 /* Begins the file of a turn. */
 int writer_open(uint32_t turn, struct error *error);

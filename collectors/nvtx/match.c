@@ -24,7 +24,8 @@ unsigned match_name(const char *name)
 void match_count(struct thread_matches *own, unsigned bits, int change)
 {
     struct shared_matches *shared = own ? &pushed : &started;
-    int included = bits & RANGE_INCLUDED ? change : 0, excluded = bits & RANGE_EXCLUDED ? change : 0;
+    int included = bits & RANGE_INCLUDED ? change : 0,
+        excluded = bits & RANGE_EXCLUDED ? change : 0;
     if (included)
         shared->included += included;
     if (excluded)

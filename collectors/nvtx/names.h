@@ -1,6 +1,7 @@
 /*
- * NVTX's domains, registered strings and category names. Equal names share an entry, and entries last
- * as long as the process, so a handle stays good whatever library made it. Any thread may call.
+ * NVTX's domains, registered strings and category names. Equal names share an entry, and entries
+ * last as long as the process, so a handle stays good whatever library made it. Any thread may
+ * call.
  */
 #pragma once
 

@@ -152,7 +152,8 @@ static void mark_w(const wchar_t *text)
     domain_mark(NULL, WIDE(text));
 }
 
-static nvtxRangeId_t domain_start(nvtxDomainHandle_t domain, const nvtxEventAttributes_t *attributes)
+static nvtxRangeId_t domain_start(nvtxDomainHandle_t domain,
+                                  const nvtxEventAttributes_t *attributes)
 {
     struct narrow narrow;
     struct event event;
@@ -220,7 +221,8 @@ static void domain_name_category_a(nvtxDomainHandle_t domain, uint32_t category,
     names_set_category(domain_of(domain), category, text);
 }
 
-static void domain_name_category_w(nvtxDomainHandle_t domain, uint32_t category, const wchar_t *text)
+static void domain_name_category_w(nvtxDomainHandle_t domain, uint32_t category,
+                                   const wchar_t *text)
 {
     struct narrow narrow;
     domain_name_category_a(domain, category, narrow_convert(&narrow, text));
@@ -281,9 +283,9 @@ static nvtxResourceHandle_t create_resource(nvtxDomainHandle_t domain,
     if (!resource)
         return NULL;
     struct narrow narrow = {0};
-    const char *text = read_message(
-        &(nvtxEventAttributes_t){.messageType = resource->messageType, .message = resource->message},
-        &narrow);
+    const char *text = read_message(&(nvtxEventAttributes_t){.messageType = resource->messageType,
+                                                             .message = resource->message},
+                                    &narrow);
     if (resource->identifierType == NVTX_RESOURCE_TYPE_GENERIC_THREAD_NATIVE)
         name_thread_a((uint32_t)resource->identifier.ullValue, text);
     else if (resource->identifierType == NVTX_RESOURCE_TYPE_GENERIC_THREAD_POSIX &&
@@ -323,8 +325,10 @@ static nvtxDomainHandle_t create_domain_w(const wchar_t *text)
     return handle;
 }
 
-#define ROW(module, call, function) \
-    {NVTX_CB_MODULE_##module, NVTX_CBID_##module##_##call, (NvtxFunctionPointer)(function)}
+#define ROW(module, call, function)                                                           \
+    {                                                                                         \
+        NVTX_CB_MODULE_##module, NVTX_CBID_##module##_##call, (NvtxFunctionPointer)(function) \
+    }
 
 static const struct {
     NvtxCallbackModule module;
@@ -373,7 +377,6 @@ int nvtx_install(nvtx_export_table_fn *get_export_table)
     for (size_t i = 0; i < COUNT_OF(functions); i++) {
         NvtxFunctionTable table;
         unsigned size;
-        /* The size counts a closing null entry in some versions of NVTX, and not in others. */
         if (callbacks->GetModuleFunctionTable(functions[i].module, &table, &size) &&
             functions[i].id < size && table[functions[i].id])
             *table[functions[i].id] = functions[i].function;

@@ -1,6 +1,6 @@
 /*
- * Start/end ranges, which belong to the process: one thread may end what another started. They share
- * a lock and an appender, so that an end can never be drained before its start.
+ * Start/end ranges, which belong to the process: one thread may end what another started. They
+ * share a lock and an appender, so that an end can never be drained before its start.
  */
 #pragma once
 

@@ -130,16 +130,18 @@ int stack_push_name(const char *name)
     struct open_range *range = thread ? stack_prepare(thread, name, 0, NULL) : NULL;
     if (!range)
         return -1;
-    return stack_finish_push(&thread->stack, range,
-                             stack_may_record(thread) &&
-                                 append_push(&thread->appender, name, text_fit(name, EVENT_TEXT_LIMIT)));
+    return stack_finish_push(
+        &thread->stack, range,
+        stack_may_record(thread) &&
+            append_push(&thread->appender, name, text_fit(name, EVENT_TEXT_LIMIT)));
 }
 
 int stack_push(struct event *begin)
 {
     struct thread_state *thread = stack_thread();
     struct open_range *range =
-        thread ? stack_prepare(thread, begin->name, begin->range.domain_id, begin->range.domain) : NULL;
+        thread ? stack_prepare(thread, begin->name, begin->range.domain_id, begin->range.domain)
+               : NULL;
     if (!range)
         return -1;
     bool recorded = stack_may_record(thread);
@@ -199,7 +201,8 @@ void stack_carry_in(struct range_stack *stack, struct appender *appender, int64_
         struct open_range *range = &stack->ranges[i];
         if (range->state != RANGE_WAITING)
             continue;
-        struct event begin = stack_carried_event(range, appender->tid, EVENT_BEGIN, opened_ns, opened_ns);
+        struct event begin =
+            stack_carried_event(range, appender->tid, EVENT_BEGIN, opened_ns, opened_ns);
         bool recorded = stack->recorded_count < APPEND_MAX_OPEN_RANGES &&
                         append_begin(appender, &begin, RECORD_EVENT);
         range->state = recorded ? RANGE_RECORDED : RANGE_SKIPPED;

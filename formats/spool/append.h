@@ -1,6 +1,7 @@
 /*
  * Appends records to a spool. An appender belongs to one thread, and takes no lock, allocates
- * nothing, and makes system calls only when it changes chunks. What finds no room is counted as lost.
+ * nothing, and makes system calls only when it changes chunks. What finds no room is counted as
+ * lost.
  *
  * Room for the end of each open range and call is held back from the start, so a full spool loses
  * whole ranges and calls, and never leaves a begin without its end.

@@ -47,7 +47,8 @@ struct drain {
 
 static int compare_cursors(const void *a, const void *b)
 {
-    uint64_t first = ((const struct cursor *)a)->number, second = ((const struct cursor *)b)->number;
+    uint64_t first = ((const struct cursor *)a)->number,
+             second = ((const struct cursor *)b)->number;
     return (first > second) - (first < second);
 }
 
@@ -77,8 +78,9 @@ static void drain_resume(struct drain *drain, const char *saved, size_t size)
          at += sizeof(struct saved_cursor)) {
         struct saved_cursor one;
         memcpy(&one, saved + at, sizeof one);
-        struct cursor *cursor = bsearch(&(struct cursor){.number = drain->horizon - one.age},
-                                        drain->cursors, drain->count, sizeof *cursor, compare_cursors);
+        struct cursor *cursor =
+            bsearch(&(struct cursor){.number = drain->horizon - one.age}, drain->cursors,
+                    drain->count, sizeof *cursor, compare_cursors);
         if (cursor) {
             cursor->offset = one.offset;
             cursor->done = false;
@@ -89,7 +91,8 @@ static void drain_resume(struct drain *drain, const char *saved, size_t size)
 struct drain *drain_new(struct spool *spool, const void *cursors, size_t cursors_size)
 {
     struct drain *drain = calloc(1, sizeof *drain);
-    if (!drain || !(drain->cursors = calloc(spool->header->chunk_count + 1U, sizeof(struct cursor)))) {
+    if (!drain ||
+        !(drain->cursors = calloc(spool->header->chunk_count + 1U, sizeof(struct cursor)))) {
         free(drain);
         return NULL;
     }
@@ -181,8 +184,9 @@ static bool drain_read_call(struct drain *drain, struct cursor *cursor, uint32_t
     event->correlation = call->correlation;
     event->launch = call->launch;
     event->name = call->text;
-    event->call = (struct event_call){call->role <= CALL_WAIT ? call->role : CALL_OTHER,
-                                      (int32_t)call->head.value, *error ? error : NULL, call->bytes};
+    event->call =
+        (struct event_call){call->role <= CALL_WAIT ? call->role : CALL_OTHER,
+                            (int32_t)call->head.value, *error ? error : NULL, call->bytes};
     return true;
 }
 
@@ -269,9 +273,10 @@ static bool drain_give_thread_name(struct drain *drain, const struct chunk *chun
  * The thread may be returning from the call at this moment, so only what was set at entry is read.
  * If it has already entered another, that one is given.
  */
-__attribute__((no_sanitize("thread"))) static bool
-drain_give_open_call(struct drain *drain, struct cursor *cursor, const struct chunk *chunk,
-                     struct event *event)
+__attribute__((no_sanitize("thread"))) static bool drain_give_open_call(struct drain *drain,
+                                                                        struct cursor *cursor,
+                                                                        const struct chunk *chunk,
+                                                                        struct event *event)
 {
     const volatile struct call_record *open = &chunk->call;
     struct call_record *call = &drain->open_call;

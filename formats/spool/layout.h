@@ -1,11 +1,12 @@
 /*
  * The spool's bytes: a header, then chunks. It holds no pointers, so that another process can
  * finish what a killed one left. A chunk belongs to one writer at a time, which appends records and
- * publishes them with one store. Chunks are numbered as they are claimed, and drained in that order.
+ * publishes them with one store. Chunks are numbered as they are claimed, and drained in that
+ * order.
  */
 #pragma once
 
-#include "formats/spool/table.h"
+#include "formats/spool/run_table.h"
 
 #define SPOOL_SUFFIX ".spool"
 #define SPOOL_VERSION 1
@@ -21,16 +22,16 @@ enum {
 };
 
 enum record_type {
-    RECORD_EVENT = 1,  /* a packed event follows the header */
-    RECORD_NOW_EVENT,  /* the same, with its times in ticks */
-    RECORD_PUSH,       /* in the default domain, with only a name */
+    RECORD_EVENT = 1, /* a packed event follows the header */
+    RECORD_NOW_EVENT, /* the same, with its times in ticks */
+    RECORD_PUSH,      /* in the default domain, with only a name */
     RECORD_POP,
     RECORD_CALL
 };
 
 struct record {
     uint16_t type;
-    uint16_t size; /* of the whole record; a multiple of 8 */
+    uint16_t size;  /* of the whole record; a multiple of 8 */
     uint32_t value; /* a pop's domain, a call's result */
 };
 
@@ -76,13 +77,13 @@ struct clock_sample {
 };
 
 struct spool_header {
-    struct table table; /* in use without `run` */
+    struct run_table table; /* in use without `run` */
     uint64_t magic;
     uint64_t token; /* random; ties a trace to this spool */
     uint32_t process, chunk_count;
-    uint32_t counter_clock;        /* ticks are the time stamp counter's, and not trace time */
-    _Atomic uint32_t ended;        /* the process finished in order */
-    _Atomic uint64_t next_number;  /* for the next chunk claimed */
+    uint32_t counter_clock;       /* ticks are the time stamp counter's, and not trace time */
+    _Atomic uint32_t ended;       /* the process finished in order */
+    _Atomic uint64_t next_number; /* for the next chunk claimed */
     _Atomic uint64_t release_count;
     _Atomic uint64_t lost_count;   /* events that found no room */
     _Atomic uint64_t sample_count; /* `samples` is a ring */

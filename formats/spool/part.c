@@ -72,8 +72,8 @@ static int part_add(struct part *part, const struct event *event, struct error *
         return -1;
     part->pending_count++;
     /* An event's packed size overstates what it takes once compressed, so the limit holds. */
-    bool spent = part->output.room_bytes &&
-                 (part->budget_bytes -= (int64_t)event_packed_size(event)) <= 0;
+    bool spent =
+        part->output.room_bytes && (part->budget_bytes -= (int64_t)event_packed_size(event)) <= 0;
     return spent || encoder_block_is_full(part->encoder) ? part_commit(part, error) : 0;
 }
 
@@ -121,7 +121,8 @@ int part_end(struct part *part, bool in_order, const char *damage, struct error 
         return -1;
     if (part->full && !damage)
         damage = "recording stopped when the trace reached --max-size";
-    struct event loss = {.kind = EVENT_LOSS, .name = "the trace reached --max-size", .loss = {part->dropped_count}};
+    struct event loss = {
+        .kind = EVENT_LOSS, .name = "the trace reached --max-size", .loss = {part->dropped_count}};
     struct event note = {.kind = EVENT_NOTE, .name = damage, .note = {NOTE_DAMAGE}};
     if ((part->dropped_count && part_add_last(part, loss, error)) ||
         (damage && part_add_last(part, note, error)) ||

@@ -1,7 +1,7 @@
 /*
  * A part: one process's stretch of a trace, fed from its spool. Each block is written with the
- * drain's cursors, and only then are chunks freed, so at any instant the file and the spool together
- * hold every event exactly once. One thread at a time.
+ * drain's cursors, and only then are chunks freed, so at any instant the file and the spool
+ * together hold every event exactly once. One thread at a time.
  */
 #pragma once
 

@@ -12,8 +12,8 @@ static int recovery_write(void *context, const void *block, size_t size, struct 
     return file_write(*(int *)context, block, size) ? error_errno(error, "cannot write") : 0;
 }
 
-static int recovery_drain(struct spool *spool, const struct marks *marks, int fd, const char *damage,
-                          struct error *error)
+static int recovery_drain(struct spool *spool, const struct marks *marks, int fd,
+                          const char *damage, struct error *error)
 {
     struct drain *drain = drain_new(spool, marks->cursors.data, marks->cursors.size);
     if (!drain)

@@ -7,7 +7,8 @@ enum part_state {
     PART_FINISHED, /* it needed nothing */
     PART_RECOVERED,
     PART_LIVE,    /* its process still runs, and the file was left alone */
-    PART_ORPHANED /* its spool is gone or damaged, as the error says; only a torn tail was trimmed */
+    PART_ORPHANED /* its spool is gone or damaged, as the error says; only a torn tail was trimmed
+                   */
 };
 
 /* Completes the file in place and removes its spool. `fd` is open for reading and appending. */

@@ -36,8 +36,8 @@ static int spool_map(struct spool *spool, int fd)
 }
 
 /*
- * The file is sparse, and a store to a hole on a full disk would be a SIGBUS. So each piece gets its
- * space before use: by a call that needs no descriptor, or before Linux 5.14 through the path.
+ * The file is sparse, and a store to a hole on a full disk would be a SIGBUS. So each piece gets
+ * its space before use: by a call that needs no descriptor, or before Linux 5.14 through the path.
  */
 static bool spool_reserve(struct spool *spool, size_t offset, size_t size)
 {
@@ -113,8 +113,9 @@ struct spool *spool_create(const char *folder, uint64_t size_bytes, uint32_t pro
     return spool;
 }
 
-#define READ_FIELD(fd, header, field) \
-    file_read_at(fd, (void *)&(header)->field, sizeof(header)->field, offsetof(struct spool_header, field))
+#define READ_FIELD(fd, header, field)                                 \
+    file_read_at(fd, (void *)&(header)->field, sizeof(header)->field, \
+                 offsetof(struct spool_header, field))
 
 /* A chunk whose state moved while it was read has been freed, so the trace already holds it. */
 static int spool_load_chunk(struct spool_header *header, int fd, uint32_t index)
@@ -149,7 +150,8 @@ static int spool_load_contents(struct spool *spool, int fd)
         else if (spool_load_chunk(header, fd, index) != 0)
             return -1;
     }
-    return READ_FIELD(fd, header, description_size) || READ_FIELD(fd, header, descriptions) ? -1 : 0;
+    return READ_FIELD(fd, header, description_size) || READ_FIELD(fd, header, descriptions) ? -1
+                                                                                            : 0;
 }
 
 struct spool *spool_load(const char *path, struct error *error)

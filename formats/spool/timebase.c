@@ -78,5 +78,6 @@ int64_t timebase_convert(struct timebase *line, const struct spool_header *heade
     if (ticks_between(line->from.ticks, ticks) >= line->span_ticks)
         timebase_find_line(line, header, ticks);
     double elapsed_ns = (double)(int64_t)ticks_between(line->from.ticks, ticks) * line->ns_per_tick;
-    return (int64_t)((uint64_t)line->from.ns + (uint64_t)(int64_t)MAX(-most_ns, MIN(elapsed_ns, most_ns)));
+    return (int64_t)((uint64_t)line->from.ns +
+                     (uint64_t)(int64_t)MAX(-most_ns, MIN(elapsed_ns, most_ns)));
 }

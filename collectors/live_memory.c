@@ -1,4 +1,4 @@
-#include "collectors/allocations.h"
+#include "collectors/live_memory.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -36,23 +36,23 @@ static struct tracker {
     int64_t opened_ns, closed_ns; /* of the last window */
     struct level_change *changes;
     size_t change_count, change_capacity;
-    int64_t drawn_ns, level_bytes[TABLE_DEVICES];
+    int64_t drawn_ns, level_bytes[RUN_TABLE_DEVICES];
 } tracker;
 
-static void allocations_record(const struct event *event)
+static void live_memory_record(const struct event *event)
 {
     const struct event_memory *memory = &event->memory;
     capture_append(event);
-    if (event_memory_on_device(memory->kind) && event->device < TABLE_DEVICES &&
+    if (event_memory_on_device(memory->kind) && event->device < RUN_TABLE_DEVICES &&
         ARRAY_RESERVE(tracker.changes, tracker.change_capacity, tracker.change_count + 1))
         tracker.changes[tracker.change_count++] = (struct level_change){
             event->start_ns, (int64_t)memory->bytes * (memory->release ? -1 : 1), event->device};
 }
 
-static void allocations_carry_in(struct allocation *allocation)
+static void live_memory_carry_in(struct allocation *allocation)
 {
     allocation->recorded = true;
-    allocations_record(&(struct event){.kind = EVENT_MEMORY,
+    live_memory_record(&(struct event){.kind = EVENT_MEMORY,
                                        .flags = EVENT_CARRIED,
                                        .device = allocation->device,
                                        .start_ns = tracker.opened_ns,
@@ -60,7 +60,7 @@ static void allocations_carry_in(struct allocation *allocation)
                                        .memory = allocation->memory});
 }
 
-static struct allocation *allocations_find(const struct event_memory *memory)
+static struct allocation *live_memory_find(const struct event_memory *memory)
 {
     struct allocation_key key = {memory->address, memory->source == SOURCE_VIRTUAL};
     struct allocation *allocation;
@@ -78,7 +78,7 @@ static struct allocation *allocations_find(const struct event_memory *memory)
 }
 
 /* An allocation and its release are recorded together or not at all, so that the levels balance. */
-static void allocations_follow(struct allocation *allocation, struct event *event, bool in_window)
+static void live_memory_follow(struct allocation *allocation, struct event *event, bool in_window)
 {
     struct event_memory *memory = &event->memory;
     bool pairs = memory->release ? allocation->balance > 0 : allocation->balance < 0;
@@ -95,11 +95,11 @@ static void allocations_follow(struct allocation *allocation, struct event *even
         allocation->recorded = in_window;
     if (allocation->recorded || in_window) {
         if (!memory->release && event->start_ns < tracker.opened_ns && capture_state.windowed)
-            allocations_carry_in(allocation);
+            live_memory_carry_in(allocation);
         else
-            allocations_record(event);
+            live_memory_record(event);
     } else if (!pairs && !memory->release && tracker.closed_ns == INT64_MAX) {
-        allocations_carry_in(allocation);
+        live_memory_carry_in(allocation);
     }
     allocation->balance += memory->release ? -1 : 1;
     if (allocation->balance == 0) {
@@ -108,23 +108,46 @@ static void allocations_follow(struct allocation *allocation, struct event *even
     }
 }
 
-void allocations_add(const struct event *event)
+static bool live_memory_in_window(const struct event *event)
+{
+    return !capture_state.windowed ||
+           (event->start_ns >= tracker.opened_ns && event->start_ns < tracker.closed_ns);
+}
+
+void live_memory_release_device(struct event *release)
 {
     int saved_errno = errno;
-    struct event completed = *event;
+    struct allocation *each, *following;
     pthread_mutex_lock(&lock);
-    bool in_window = !capture_state.windowed ||
-                     (event->start_ns >= tracker.opened_ns && event->start_ns < tracker.closed_ns);
-    struct allocation *allocation = allocations_find(&event->memory);
-    if (allocation)
-        allocations_follow(allocation, &completed, in_window);
-    else if (in_window)
-        allocations_record(event);
+    HASH_ITER(hh, tracker.live, each, following)
+    {
+        if (each->device != release->device || each->balance <= 0 ||
+            each->memory.source != SOURCE_PLAIN)
+            continue;
+        release->memory = each->memory;
+        release->memory.release = true;
+        live_memory_follow(each, release, live_memory_in_window(release));
+    }
     pthread_mutex_unlock(&lock);
     errno = saved_errno;
 }
 
-void allocations_set_window(bool open, int64_t now_ns)
+void live_memory_add(const struct event *event)
+{
+    int saved_errno = errno;
+    struct event completed = *event;
+    pthread_mutex_lock(&lock);
+    bool in_window = live_memory_in_window(event);
+    struct allocation *allocation = live_memory_find(&event->memory);
+    if (allocation)
+        live_memory_follow(allocation, &completed, in_window);
+    else if (in_window)
+        live_memory_record(event);
+    pthread_mutex_unlock(&lock);
+    errno = saved_errno;
+}
+
+void live_memory_set_window(bool open, int64_t now_ns)
 {
     pthread_mutex_lock(&lock);
     tracker.closed_ns = open ? INT64_MAX : now_ns;
@@ -132,7 +155,7 @@ void allocations_set_window(bool open, int64_t now_ns)
         tracker.opened_ns = now_ns;
         for (struct allocation *each = tracker.live; each; each = each->hh.next)
             if (!each->recorded && each->balance > 0)
-                allocations_carry_in(each);
+                live_memory_carry_in(each);
     }
     pthread_mutex_unlock(&lock);
 }
@@ -143,7 +166,7 @@ static int compare_changes(const void *a, const void *b)
     return (first->time_ns > second->time_ns) - (first->time_ns < second->time_ns);
 }
 
-static void allocations_draw_until(int64_t limit_ns)
+static void live_memory_draw_until(int64_t limit_ns)
 {
     size_t drawn = 0;
     if (!tracker.change_count)
@@ -160,13 +183,14 @@ static void allocations_draw_until(int64_t limit_ns)
                                        .memory_level = {(uint64_t)MAX(level, 0)}});
     }
     tracker.change_count -= drawn;
-    memmove(tracker.changes, tracker.changes + drawn, tracker.change_count * sizeof *tracker.changes);
+    memmove(tracker.changes, tracker.changes + drawn,
+            tracker.change_count * sizeof *tracker.changes);
 }
 
-void allocations_draw_levels(bool end_of_file)
+void live_memory_draw_levels(bool end_of_file)
 {
     pthread_mutex_lock(&lock);
-    allocations_draw_until(end_of_file ? INT64_MAX : clock_boot_ns() - LEVEL_DELAY_NS);
+    live_memory_draw_until(end_of_file ? INT64_MAX : clock_boot_ns() - LEVEL_DELAY_NS);
     if (end_of_file) {
         memset(tracker.level_bytes, 0, sizeof tracker.level_bytes);
         tracker.opened_ns = tracker.closed_ns = 0;
@@ -176,7 +200,7 @@ void allocations_draw_levels(bool end_of_file)
     pthread_mutex_unlock(&lock);
 }
 
-void allocations_forget(void)
+void live_memory_forget(void)
 {
     /* Another thread may have been changing the tables, so they are set aside and not freed. */
     static volatile struct tracker abandoned;

@@ -10,29 +10,32 @@
 
 #include "formats/event.h"
 
-#define TABLE_VARIABLE "GPUPROF_RUN"
-#define TABLE_FILE_NAME "gpuprof.table"
-/* The first process writes to the run's file; the others to NUMBER.pftrace in this folder beside it. */
-#define TABLE_PARTS_SUFFIX ".parts"
+#define RUN_TABLE_VARIABLE "GPUPROF_RUN"
+#define RUN_TABLE_FILE_NAME "gpuprof.table"
+/* The first process writes to the run's file; the others to NUMBER.pftrace in this folder beside
+ * it. */
+#define RUN_TABLE_PARTS_SUFFIX ".parts"
 
 enum {
-    TABLE_DEVICES = 64
+    RUN_TABLE_DEVICES = 64
 };
 
-struct table_device {
+struct run_device {
     _Atomic uint64_t key; /* a hash of the UUID; 0 while the slot is free */
     _Atomic uint32_t described;
     struct event_device info; /* its pointer is unused */
     char name[128], pci_address[32];
 };
 
-struct table {
+struct run_table {
     uint64_t magic;
     uint32_t shared; /* `run` made it, and joins the processes' parts */
     uint32_t manual, force;
+    uint32_t has_counters;
     int64_t start_ns; /* of the program */
     _Atomic uint32_t process_count;
-    /* Counts starts and stops: odd while a file is being recorded, whose number is (turn + 1) / 2. */
+    /* Counts starts and stops: odd while a file is being recorded, whose number is (turn + 1) / 2.
+     */
     _Atomic uint32_t turn;
     _Atomic int64_t deadline_ns;    /* when a manual window closes by itself, or 0 */
     _Atomic uint32_t claimed_turn;  /* a process writes straight to this turn's file */
@@ -44,26 +47,28 @@ struct table {
     _Atomic uint64_t written_bytes;
     char output[PATH_MAX];    /* absolute */
     char last_file[PATH_MAX]; /* in a process's own table: the name that it found free */
-    struct table_device devices[TABLE_DEVICES];
+    struct run_device devices[RUN_TABLE_DEVICES];
 };
 
 /* Fills in a zeroed table. Unless it is manual, its first turn has begun. */
-void table_init(struct table *table, const char *output, int64_t start_ns, bool manual, bool force);
+void run_table_init(struct run_table *table, const char *output, int64_t start_ns, bool manual,
+                    bool force);
 
 /* Creates a shared table's file in a new private temporary folder, whose path it returns. */
-struct table *table_create(char path[PATH_MAX], struct error *error);
+struct run_table *run_table_create(char path[PATH_MAX], struct error *error);
 /* Maps the table at the start of a file. NULL with errno set; EINVAL if it holds none. */
-struct table *table_open(const char *path);
-void table_close(struct table *table);
+struct run_table *run_table_open(const char *path);
+void run_table_close(struct run_table *table);
 /* Removes a shared table's file and its folder, with the spools in it. */
-void table_remove(const char *path);
+void run_table_remove(const char *path);
 
 /* The file of a turn: the output, then "name.2.pftrace" and so on. */
-void table_file(const struct table *table, uint32_t turn, char path[PATH_MAX]);
+void run_table_file(const struct run_table *table, uint32_t turn, char path[PATH_MAX]);
 /* Puts `infix` before a path's extension. */
-void table_vary_path(const char *path, const char *infix, char varied[PATH_MAX]);
+void run_table_vary_path(const char *path, const char *infix, char varied[PATH_MAX]);
 
 /* Numbers a GPU by its UUID: `preferred` if that is free. Lock-free. */
-uint32_t table_add_device(struct table *table, const struct event *device, uint32_t preferred);
+uint32_t run_table_add_device(struct run_table *table, const struct event *device,
+                              uint32_t preferred);
 /* A numbered GPU as a DEVICE event that points into the table. False for a free number. */
-bool table_get_device(const struct table *table, uint32_t number, struct event *device);
+bool run_table_get_device(const struct run_table *table, uint32_t number, struct event *device);

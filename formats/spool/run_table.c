@@ -1,7 +1,7 @@
-#include "formats/spool/table.h"
+#include "formats/spool/run_table.h"
 
-#include <errno.h>
 #include <dirent.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,83 +15,86 @@
 #include "base/text.h"
 
 /* Changes with the layout, so that two builds never share a table. */
-#define TABLE_MAGIC (UINT64_C(0x67707462) << 32 | 1 << 24 | sizeof(struct table))
+#define RUN_TABLE_MAGIC (UINT64_C(0x67707462) << 32 | 1 << 24 | sizeof(struct run_table))
 
-void table_init(struct table *table, const char *output, int64_t start_ns, bool manual, bool force)
+void run_table_init(struct run_table *table, const char *output, int64_t start_ns, bool manual,
+                    bool force)
 {
     text_copy(table->output, sizeof table->output, output);
     table->start_ns = start_ns;
     table->manual = manual;
     table->force = force;
     table->turn = !manual;
-    table->magic = TABLE_MAGIC;
+    table->magic = RUN_TABLE_MAGIC;
 }
 
-static struct table *table_map(int fd)
+static struct run_table *run_table_map(int fd)
 {
-    void *table = mmap(NULL, sizeof(struct table), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    void *table = mmap(NULL, sizeof(struct run_table), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     return table == MAP_FAILED ? NULL : table;
 }
 
-static struct table *table_create_in(const char *parent, char path[PATH_MAX])
+static struct run_table *run_table_create_in(const char *parent, char path[PATH_MAX])
 {
-    static const struct table blank = {.shared = 1};
+    static const struct run_table blank = {.shared = 1};
     char folder[PATH_MAX];
     if (file_absolute_path(parent, folder, sizeof folder - 64) != 0 ||
         !mkdtemp(strcat(folder, "/gpuprof-XXXXXX")))
         return NULL;
-    strcat(strcpy(path, folder), "/" TABLE_FILE_NAME);
+    strcat(strcpy(path, folder), "/" RUN_TABLE_FILE_NAME);
     int fd = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    struct table *table = fd >= 0 && file_write(fd, &blank, sizeof blank) == 0 ? table_map(fd) : NULL;
+    struct run_table *table =
+        fd >= 0 && file_write(fd, &blank, sizeof blank) == 0 ? run_table_map(fd) : NULL;
     int cause = errno;
     if (fd >= 0)
         close(fd);
     if (!table)
-        table_remove(path);
+        run_table_remove(path);
     errno = cause;
     return table;
 }
 
-struct table *table_create(char path[PATH_MAX], struct error *error)
+struct run_table *run_table_create(char path[PATH_MAX], struct error *error)
 {
     const char *folder;
     for (size_t i = 0; (folder = file_temporary_folder_at(i)); i++) {
-        struct table *table = table_create_in(folder, path);
+        struct run_table *table = run_table_create_in(folder, path);
         if (table)
             return table;
         if (i == 0)
-            error_errno(error, "cannot create a file in %s (set TMPDIR to a folder with room)", folder);
+            error_errno(error, "cannot create a file in %s (set TMPDIR to a folder with room)",
+                        folder);
     }
     return NULL;
 }
 
-struct table *table_open(const char *path)
+struct run_table *run_table_open(const char *path)
 {
     int fd = file_open_private(path, O_RDWR);
     if (fd < 0)
         return NULL;
     uint64_t magic = 0;
     struct stat status;
-    bool valid = fstat(fd, &status) == 0 && status.st_size >= (off_t)sizeof(struct table) &&
-                 file_read_at(fd, &magic, sizeof magic, 0) == 0 && magic == TABLE_MAGIC;
-    struct table *table = valid ? table_map(fd) : NULL;
+    bool valid = fstat(fd, &status) == 0 && status.st_size >= (off_t)sizeof(struct run_table) &&
+                 file_read_at(fd, &magic, sizeof magic, 0) == 0 && magic == RUN_TABLE_MAGIC;
+    struct run_table *table = valid ? run_table_map(fd) : NULL;
     close(fd);
     if (!valid)
         errno = EINVAL;
     return table;
 }
 
-void table_close(struct table *table)
+void run_table_close(struct run_table *table)
 {
     munmap(table, sizeof *table);
 }
 
-void table_remove(const char *path)
+void run_table_remove(const char *path)
 {
     char folder[PATH_MAX];
     text_copy(folder, sizeof folder, path);
     char *slash = strrchr(folder, '/');
-    if (!slash || strcmp(slash + 1, TABLE_FILE_NAME) != 0)
+    if (!slash || strcmp(slash + 1, RUN_TABLE_FILE_NAME) != 0)
         return;
     *slash = '\0';
     unlink(path);
@@ -105,7 +108,7 @@ void table_remove(const char *path)
     rmdir(folder);
 }
 
-void table_vary_path(const char *path, const char *infix, char varied[PATH_MAX])
+void run_table_vary_path(const char *path, const char *infix, char varied[PATH_MAX])
 {
     const char *name = basename(path), *dot = strrchr(name, '.');
     if (!dot || dot == name)
@@ -113,29 +116,30 @@ void table_vary_path(const char *path, const char *infix, char varied[PATH_MAX])
     snprintf(varied, PATH_MAX, "%.*s.%s%s", (int)(dot - path), path, infix, dot);
 }
 
-void table_file(const struct table *table, uint32_t turn, char path[PATH_MAX])
+void run_table_file(const struct run_table *table, uint32_t turn, char path[PATH_MAX])
 {
     char number[16];
     snprintf(number, sizeof number, "%u", (turn + 1) / 2);
     if (turn <= 2)
         text_copy(path, PATH_MAX, table->output);
     else
-        table_vary_path(table->output, number, path);
+        run_table_vary_path(table->output, number, path);
 }
 
-uint32_t table_add_device(struct table *table, const struct event *device, uint32_t preferred)
+uint32_t run_table_add_device(struct run_table *table, const struct event *device,
+                              uint32_t preferred)
 {
     const struct event_device *info = &device->device_info;
     static const uint8_t no_uuid[sizeof info->uuid];
     bool known = memcmp(info->uuid, no_uuid, sizeof no_uuid) != 0;
     uint64_t key = (known ? hash_bytes(info->uuid, sizeof info->uuid) : hash_mix(preferred)) | 1;
 
-    for (uint32_t number = 0; number < TABLE_DEVICES; number++)
+    for (uint32_t number = 0; number < RUN_TABLE_DEVICES; number++)
         if (table->devices[number].key == key)
             return number;
-    for (uint32_t step = 0; step < TABLE_DEVICES; step++) {
-        uint32_t number = (preferred + step) % TABLE_DEVICES;
-        struct table_device *slot = &table->devices[number];
+    for (uint32_t step = 0; step < RUN_TABLE_DEVICES; step++) {
+        uint32_t number = (preferred + step) % RUN_TABLE_DEVICES;
+        struct run_device *slot = &table->devices[number];
         uint64_t found = 0;
         if (atomic_compare_exchange_strong(&slot->key, &found, key)) {
             slot->info = *info;
@@ -148,12 +152,12 @@ uint32_t table_add_device(struct table *table, const struct event *device, uint3
         if (found == key)
             return number;
     }
-    return preferred % TABLE_DEVICES;
+    return preferred % RUN_TABLE_DEVICES;
 }
 
-bool table_get_device(const struct table *table, uint32_t number, struct event *device)
+bool run_table_get_device(const struct run_table *table, uint32_t number, struct event *device)
 {
-    const struct table_device *slot = &table->devices[number];
+    const struct run_device *slot = &table->devices[number];
     if (!slot->described)
         return false;
     *device = (struct event){

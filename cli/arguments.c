@@ -1,0 +1,191 @@
+/* Not getopt_long, which takes any prefix of a flag: a flag added later would break such a script.
+ */
+#include "cli/arguments.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/buffer.h"
+#include "base/text.h"
+
+struct parser {
+    const struct command *command;
+    char **next, **end;
+    struct arguments *arguments;
+    struct error *error;
+};
+
+static size_t own_option_count(const struct command *command)
+{
+    size_t count = 0;
+    while (command->options && command->options[count].flag)
+        count++;
+    return count;
+}
+
+bool command_option_at(const struct command *command, size_t index, struct command_option *option)
+{
+    size_t own_count = own_option_count(command);
+    if (index < own_count) {
+        *option = command->options[index];
+        return true;
+    }
+    index -= own_count;
+    const struct setting *row;
+    for (size_t i = 0; (row = settings_row(i)); i++) {
+        if ((row->group & command->setting_groups) && index-- == 0) {
+            *option = (struct command_option){row->flag, row->letter, row->value_name, row->help};
+            return true;
+        }
+    }
+    return false;
+}
+
+static int parser_take(struct parser *parser, size_t index, const struct command_option *option,
+                       const char *value)
+{
+    struct arguments *arguments = parser->arguments;
+    if (!option->value_name && value)
+        return error_set(parser->error, "--%s takes no value", option->flag);
+    if (option->value_name && option->value_name[0] != '[' && !value) {
+        if (parser->next == parser->end || strcmp(*parser->next, "--") == 0)
+            return error_set(parser->error, "--%s needs a value: --%s %s", option->flag,
+                             option->flag, option->value_name);
+        value = *parser->next++;
+    }
+    struct setting_flag *slot = index < own_option_count(parser->command)
+                                    ? &arguments->options[arguments->option_count++]
+                                    : &arguments->settings[arguments->setting_count++];
+    *slot = (struct setting_flag){option->flag, value};
+    return 0;
+}
+
+static int parser_refuse(const struct parser *parser, const char *word, const char *flag)
+{
+    struct suggestion suggestion = {.typed = flag};
+    struct command_option option;
+    for (size_t i = 0; command_option_at(parser->command, i, &option); i++)
+        text_suggest(&suggestion, option.flag);
+    if (suggestion.best)
+        return error_set(parser->error, "unknown flag %s; did you mean --%s?", word,
+                         suggestion.best);
+    return error_set(parser->error, "unknown flag %s; see `gpuprof %s --help`", word,
+                     parser->command->name);
+}
+
+static int parser_long(struct parser *parser, const char *word)
+{
+    const char *equals = strchr(word, '=');
+    char dashed[128];
+    snprintf(dashed, sizeof dashed, "%.*s", (int)strcspn(word, "="), word);
+    struct command_option option;
+    for (size_t i = 0; command_option_at(parser->command, i, &option); i++)
+        if (strcmp(option.flag, dashed + 2) == 0)
+            return parser_take(parser, i, &option, equals ? equals + 1 : NULL);
+    return parser_refuse(parser, dashed, dashed + 2);
+}
+
+static int parser_short(struct parser *parser, const char *word)
+{
+    for (const char *letter = word + 1; *letter; letter++) {
+        struct command_option option;
+        size_t i = 0;
+        bool found;
+        while ((found = command_option_at(parser->command, i, &option)) && option.letter != *letter)
+            i++;
+        if (!found)
+            return parser_refuse(parser, word, word + 1);
+        if (option.value_name)
+            return parser_take(parser, i, &option, letter[1] ? letter + 1 : NULL);
+        parser_take(parser, i, &option, NULL);
+    }
+    return 0;
+}
+
+static int parser_check_operands(const struct parser *parser)
+{
+    const struct command *command = parser->command;
+    const struct arguments *arguments = parser->arguments;
+    const char *operands = command->operands ? command->operands : "";
+    if (arguments->operand_count < command->min_operands)
+        return error_set(parser->error, "too few arguments; usage: gpuprof %s [options] %s",
+                         command->name, operands);
+    if (arguments->operand_count > command->max_operands)
+        return error_set(parser->error, "unexpected argument '%s'; usage: gpuprof %s [options] %s",
+                         arguments->operands[command->max_operands], command->name, operands);
+    return 0;
+}
+
+enum parse_result arguments_parse(const struct command *command, int count, char **words,
+                                  struct arguments *arguments, struct error *error)
+{
+    size_t room = 1; /* one word may hold a flag a letter */
+    for (int i = 0; i < count; i++)
+        room += words[i][0] == '-' ? strlen(words[i]) : 1;
+    *arguments = (struct arguments){.options = calloc(room, sizeof *arguments->options),
+                                    .settings = calloc(room, sizeof *arguments->settings),
+                                    .operands = calloc(room, sizeof *arguments->operands)};
+    if (!arguments->options || !arguments->settings || !arguments->operands)
+        return error_no_memory(error);
+
+    struct parser parser = {command, words, words + count, arguments, error};
+    for (bool options_ended = false; parser.next < parser.end;) {
+        const char *word = *parser.next++;
+        if (options_ended || word[0] != '-' || !word[1]) {
+            arguments->operands[arguments->operand_count++] = word;
+            options_ended |= command->operands_end_options;
+        } else if (strcmp(word, "--") == 0) {
+            options_ended = true;
+        } else if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0) {
+            return PARSE_HELP;
+        } else if ((word[1] == '-' ? parser_long(&parser, word) : parser_short(&parser, word)) !=
+                   0) {
+            return PARSE_FAILED;
+        }
+    }
+    return parser_check_operands(&parser);
+}
+
+void arguments_free(struct arguments *arguments)
+{
+    free(arguments->options);
+    free(arguments->settings);
+    free(arguments->operands);
+}
+
+static const struct setting_flag *arguments_last(const struct arguments *arguments,
+                                                 const char *flag)
+{
+    for (size_t i = arguments->option_count; i-- > 0;)
+        if (strcmp(arguments->options[i].flag, flag) == 0)
+            return &arguments->options[i];
+    return NULL;
+}
+
+bool arguments_has(const struct arguments *arguments, const char *flag)
+{
+    return arguments_last(arguments, flag);
+}
+
+const char *arguments_value(const struct arguments *arguments, const char *flag,
+                            const char *fallback)
+{
+    const struct setting_flag *given = arguments_last(arguments, flag);
+    return given && given->value ? given->value : fallback;
+}
+
+int arguments_choice(const struct arguments *arguments, const char *flag,
+                     const char *const *choices, struct error *error)
+{
+    const char *value = arguments_value(arguments, flag, choices[0]);
+    for (int i = 0; choices[i]; i++)
+        if (strcmp(value, choices[i]) == 0)
+            return i;
+    struct buffer list = {0};
+    for (size_t i = 0; choices[i]; i++)
+        buffer_printf(&list, "%s%s", !i ? "" : choices[i + 1] ? ", " : " or ", choices[i]);
+    error_set(error, "--%s cannot be '%s'; use %s", flag, value, buffer_text(&list));
+    buffer_free(&list);
+    return -1;
+}

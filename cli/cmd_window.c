@@ -1,0 +1,149 @@
+/* `start` and `stop`: the two ends of a manual capture window. */
+#include <signal.h>
+#include <time.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/units.h"
+#include "cli/command.h"
+#include "cli/processes.h"
+#include "cli/turn.h"
+
+#define STOP_PATIENCE_NS (30 * NS_PER_S)
+/* If `start --duration` is killed, the processes close the window themselves this much later. */
+#define DEADLINE_MARGIN_NS NS_PER_S
+
+static int window_find(const char *pid, struct targets *targets, struct error *error)
+{
+    if (processes_find_targets(pid, targets, error) != 0)
+        return -1;
+    for (size_t i = 0; i < targets->count; i++)
+        if (!targets->items[i].table->manual)
+            return error_set(error,
+                             "process %s was not started with --capture manual; `gpuprof "
+                             "snapshot` saves what it has so far",
+                             pid);
+    return 0;
+}
+
+static int window_close(struct run_table *table, struct error *error)
+{
+    char path[PATH_MAX];
+    if (turn_end(table, &(struct finish_options){.patience_ns = STOP_PATIENCE_NS}, path, error) !=
+        0)
+        return -1;
+    turn_announce(path);
+    return 0;
+}
+
+/* Returns how many windows were open, or -1. */
+static int window_close_all(const struct targets *targets, struct error *error)
+{
+    int count = 0;
+    bool failed = false;
+    for (size_t i = 0; i < targets->count; i++) {
+        if (turn_is_open(targets->items[i].table)) {
+            failed |= window_close(targets->items[i].table, error) != 0;
+            count++;
+        }
+    }
+    return failed ? -1 : count;
+}
+
+static int window_open_all(const struct targets *targets, const char *pid, int64_t duration_ns,
+                           struct error *error)
+{
+    for (size_t i = 0; i < targets->count; i++) {
+        const struct target *target = &targets->items[i];
+        int64_t now_ns = clock_boot_ns(), deadline_ns = target->table->deadline_ns;
+        if (turn_is_open(target->table) && (!deadline_ns || now_ns < deadline_ns))
+            return error_set(error, "process %s is already recording; `gpuprof stop %s` ends that",
+                             pid, pid);
+        if (turn_is_open(target->table) && window_close(target->table, error) != 0)
+            return -1;
+        if (turn_begin(target->table, target->path, target->process_count,
+                       duration_ns ? now_ns + duration_ns + DEADLINE_MARGIN_NS : 0, error) != 0)
+            return -1;
+    }
+    return 0;
+}
+
+/* Ctrl-C ends the window early, and still leaves a finished file. */
+static void window_wait(int64_t duration_ns)
+{
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGINT);
+    sigaddset(&signals, SIGTERM);
+    sigprocmask(SIG_BLOCK, &signals, NULL);
+    sigtimedwait(&signals, NULL,
+                 &(struct timespec){duration_ns / NS_PER_S, duration_ns % NS_PER_S});
+}
+
+static int start_main(const struct arguments *arguments, struct error *error)
+{
+    const char *pid = arguments->operands[0],
+               *duration = arguments_value(arguments, "duration", NULL);
+    int64_t duration_ns = 0;
+    if (duration && units_parse_duration(duration, &duration_ns, error) != 0)
+        return error_prefix(error, "--duration");
+    if (duration && (duration_ns == 0 || duration_ns > INT64_MAX / 2))
+        return error_set(
+            error, "--duration %s is out of range; leave it out to record until `gpuprof stop`",
+            duration);
+    struct targets targets;
+    int status =
+        window_find(pid, &targets, error) || window_open_all(&targets, pid, duration_ns, error) ? -1
+                                                                                                : 0;
+    if (status == 0 && duration) {
+        log_line("recording for %s", units_duration(duration_ns).text);
+        window_wait(duration_ns);
+        status = window_close_all(&targets, error);
+    } else if (status == 0) {
+        log_line("recording until `gpuprof stop %s`", pid);
+    }
+    processes_free_targets(&targets);
+    return status < 0 ? -1 : EXIT_DONE;
+}
+
+static int stop_main(const struct arguments *arguments, struct error *error)
+{
+    const char *pid = arguments->operands[0];
+    struct targets targets;
+    int count = window_find(pid, &targets, error) ? -1 : window_close_all(&targets, error);
+    processes_free_targets(&targets);
+    if (count == 0)
+        return error_set(error, "process %s is not recording; `gpuprof start %s` begins", pid, pid);
+    return count < 0 ? -1 : EXIT_DONE;
+}
+
+static const struct command_option start_options[] = {
+    {"duration", 0, "T", "wait this long, then stop and finish the file"},
+    {0},
+};
+
+const struct command cmd_start = {
+    .name = "start",
+    .summary = "open a capture window in a running program",
+    .operands = "PID",
+    .min_operands = 1,
+    .max_operands = 1,
+    .description = "Starts recording in a program that runs under --capture manual, and in all its "
+                   "children. PID is the wrapper's or the program's. The first window goes to the "
+                   "run's output, and later ones to NAME.2.pftrace and so on.",
+    .examples = "gpuprof start 4242\ngpuprof start 4242 --duration 5s\n",
+    .options = start_options,
+    .run = start_main,
+};
+
+const struct command cmd_stop = {
+    .name = "stop",
+    .summary = "close the capture window and finish its file",
+    .operands = "PID",
+    .min_operands = 1,
+    .max_operands = 1,
+    .description = "Ends the window that `gpuprof start` opened, and returns once its trace is "
+                   "finished. The program keeps running.",
+    .examples = "gpuprof stop 4242\n",
+    .run = stop_main,
+};

@@ -1,0 +1,34 @@
+/* Runs the user's program as if the wrapper were not there. */
+#pragma once
+
+#include <signal.h>
+#include <stdbool.h>
+#include <sys/types.h>
+
+#include "base/error.h"
+
+/* As a shell's. */
+enum {
+    EXIT_NOT_EXECUTABLE = 126,
+    EXIT_NOT_FOUND = 127
+};
+
+struct program_end {
+    int wait_status;
+    bool told_to_stop; /* SIGTERM came, so time is short */
+};
+
+/* Returns 0 if the program can be started; else one of the two codes, with the error set. */
+int program_check(const char *name, struct error *error);
+
+/* Sets the variables that load the injected library. */
+int program_prepare_injection(const char *table_path, bool preload, struct error *error);
+
+/*
+ * Runs it to its end, passing on the signals that the wrapper is sent. Returns as program_check
+ * does. Those signals stay blocked afterwards, so that none interrupts the finishing of the trace.
+ */
+int program_run(const char *const *words, struct program_end *end, struct error *error);
+
+/* The program's exit code. If a signal killed it, the same signal ends this process instead. */
+int program_exit_alike(int wait_status);

@@ -1,0 +1,82 @@
+#include "cli/turn.h"
+
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "base/units.h"
+
+#define START_PATIENCE_NS (10 * NS_PER_S)
+/* A process that was killed while opening its part never says that it is done. */
+#define OPENING_PATIENCE_NS (NS_PER_S / 2)
+
+static bool turn_wait_step(int64_t since_ns, int64_t patience_ns)
+{
+    clock_sleep_ns(NS_PER_MS);
+    return clock_boot_ns() - since_ns < patience_ns;
+}
+
+bool turn_is_open(const struct run_table *table)
+{
+    return table->turn % 2;
+}
+
+int turn_begin(struct run_table *table, const char *table_path, uint32_t process_count,
+               int64_t deadline_ns, struct error *error)
+{
+    uint32_t turn = table->turn + 1;
+    if (table->shared && run_file_begin(table, table_path, turn, error) != 0)
+        return -1;
+    table->started_count = 0;
+    table->failure_count = 0;
+    table->written_bytes = 0;
+    table->deadline_ns = deadline_ns;
+    table->turn = turn;
+    for (int64_t since_ns = clock_boot_ns(); table->started_count < process_count;) {
+        if (!turn_wait_step(since_ns, START_PATIENCE_NS)) {
+            log_line("%u of %u processes have not begun to record; see their stderr",
+                     process_count - table->started_count, process_count);
+            break;
+        }
+    }
+    return 0;
+}
+
+int turn_end(struct run_table *table, const struct finish_options *options, char path[PATH_MAX],
+             struct error *error)
+{
+    uint32_t turn = (table->turn - 1) | 1;
+    table->turn = turn + 1;
+    int64_t since_ns = clock_boot_ns();
+    while (table->opening_count && turn_wait_step(since_ns, OPENING_PATIENCE_NS))
+        continue;
+    if (table->shared) {
+        struct finish_result result;
+        run_table_file(table, turn, path);
+        return run_file_finish(path, options, &result, error);
+    }
+    if (!table->started_count)
+        return error_set(error, "the process recorded nothing in this window; see its stderr");
+    while (table->ended_turn != turn)
+        if (!turn_wait_step(since_ns, options->patience_ns))
+            return error_set(error,
+                             "the process has not finished %s; `gpuprof snapshot` saves what "
+                             "a hung process has",
+                             table->last_file);
+    text_copy(path, PATH_MAX, table->last_file);
+    return 0;
+}
+
+void turn_announce(const char *path)
+{
+    char folder[PATH_MAX];
+    struct stat status = {0};
+    stat(path, &status);
+    size_t size = getcwd(folder, sizeof folder) ? strlen(folder) : 0;
+    if (size && strncmp(path, folder, size) == 0 && path[size] == '/')
+        path += size + 1;
+    log_line("wrote %s (%s)", path, units_bytes((uint64_t)status.st_size).text);
+}
