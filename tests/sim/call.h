@@ -108,7 +108,7 @@ bool sim_call_enter(struct sim_call *call, const struct sim_api *api, const void
 /* Runs the EXIT callback, and returns the call's result. */
 int sim_call_exit(struct sim_call *call);
 
-/* Runs a callback of the resource or state domain. */
+/* Runs a callback, if it is enabled. */
 void sim_notify(CUpti_CallbackDomain domain, CUpti_CallbackId id, const void *data);
 
 bool sim_is_initialized(void);
@@ -135,6 +135,13 @@ CUcontext sim_device_primary(int device);
 size_t sim_array_element_bytes(CUarray array);
 size_t sim_array_row_bytes(CUarray array);
 CUmemorytype sim_pointer_type(const void *pointer, int *device);
+
+/* For replaying a recording: a context with a given id, and a record to deliver as it is. */
+CUcontext sim_replay_context(uint32_t id, int device);
+void sim_replay_record(const void *record, size_t size_bytes);
+
+/* A copy of a name that lives as long as the process. */
+const char *sim_intern(const char *name);
 
 /* Ends the process when memory runs out. */
 void *sim_calloc(size_t count, size_t size_bytes);

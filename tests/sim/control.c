@@ -17,7 +17,8 @@ enum {
     CLOCK_READ_NS = 2000
 };
 
-struct sim_controls sim_controls = {.devices = 1, .cupti_version = 130001, .first_correlation = 1};
+struct sim_controls sim_controls = {
+    .devices = 1, .cupti_version = 130001, .first_correlation = 1, .driver_version = 13000};
 
 static const struct control {
     const char *variable;
@@ -33,6 +34,7 @@ static const struct control {
     {"GPUSIM_ZERO_EVERY", &sim_controls.zero_every, {NULL}},
     {"GPUSIM_BACKWARDS_EVERY", &sim_controls.backwards_every, {NULL}},
     {"GPUSIM_MPS", &sim_controls.mps, {NULL}},
+    {"GPUSIM_DRIVER_VERSION", &sim_controls.driver_version, {NULL}},
     {"GPUSIM_OVERHEAD", &sim_controls.overhead, {NULL}},
     {"GPUSIM_FIRST_CORRELATION", &sim_controls.first_correlation, {NULL}},
     {"GPUSIM_ORDER", &sim_controls.call_order, {"reversed", "call"}},
@@ -43,6 +45,7 @@ static const struct control {
     {"GPUSIM_BATCH", &sim_controls.split_batches, {"merged", "split"}},
     {"GPUSIM_CALLBACK_QUERIES", &sim_controls.callback_queries_fail, {"work", "fail"}},
     {"GPUSIM_NODE_HANDLE", &sim_controls.nodes_lack_function, {"function", "kernel"}},
+    {"GPUSIM_BRANCHES", &sim_controls.reversed_branches, {"created", "reversed"}},
     {"GPUSIM_NOT_READY", &sim_controls.not_ready_is_error, {"forgotten", "kept"}},
     {"GPUSIM_VMM_RECORDS", &sim_controls.no_vmm_records, {"create", "none"}},
 };

@@ -91,7 +91,8 @@ static void call_back(enum sim_place place, CUpti_CallbackDomain domain, CUpti_C
 void sim_notify(CUpti_CallbackDomain domain, CUpti_CallbackId id, const void *data)
 {
     if (call_is_wanted(domain, id)) {
-        call_back(SIM_IN_RESOURCE_CALLBACK, domain, id, data);
+        bool is_api = domain <= CUPTI_CB_DOMAIN_RUNTIME_API;
+        call_back(is_api ? SIM_IN_API_CALLBACK : SIM_IN_RESOURCE_CALLBACK, domain, id, data);
     }
 }
 
@@ -278,6 +279,11 @@ void call_record(const void *record, size_t size_bytes, uint64_t complete_ns)
     if (watcher) {
         watcher->record(record, size_bytes, complete_ns);
     }
+}
+
+void sim_replay_record(const void *record, size_t size_bytes)
+{
+    call_record(record, size_bytes, 0);
 }
 
 void call_record_overhead(CUpti_ActivityOverheadKind kind, uint64_t start_ns)

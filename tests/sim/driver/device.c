@@ -364,6 +364,17 @@ CUcontext sim_device_primary(int device)
     return context;
 }
 
+CUcontext sim_replay_context(uint32_t id, int device)
+{
+    model_lock();
+    CUcontext context = object_new(OBJECT_CONTEXT, sizeof *context);
+    context->object.id = id;
+    context->device = device;
+    context->is_active = true;
+    model_unlock();
+    return context;
+}
+
 /* A primary context keeps its handle through a reset, but not its id. */
 static void context_activate(CUcontext context)
 {

@@ -152,7 +152,8 @@ static void graph_append_in_order(struct nodes *ordered, CUgraphNode node)
     if (!node->is_ordered) {
         node->is_ordered = true;
         for (size_t i = 0; i < node->dependencies.count; i++) {
-            graph_append_in_order(ordered, node->dependencies.items[i]);
+            size_t index = sim_controls.reversed_branches ? node->dependencies.count - 1 - i : i;
+            graph_append_in_order(ordered, node->dependencies.items[index]);
         }
         nodes_append(ordered, node);
     }
@@ -164,7 +165,8 @@ void graph_run(CUgraph graph, struct site site)
 {
     if (graph->order.count == 0) {
         for (size_t i = 0; i < graph->nodes.count; i++) {
-            graph_append_in_order(&graph->order, graph->nodes.items[i]);
+            size_t index = sim_controls.reversed_branches ? graph->nodes.count - 1 - i : i;
+            graph_append_in_order(&graph->order, graph->nodes.items[index]);
         }
     }
     for (size_t i = 0; i < graph->order.count; i++) {

@@ -29,6 +29,14 @@ static const char *module_intern(const char *name)
     return *(found ? found : (char **)tsearch(strdup(name), &names, module_compare_names));
 }
 
+const char *sim_intern(const char *name)
+{
+    model_lock();
+    name = module_intern(name);
+    model_unlock();
+    return name;
+}
+
 static void module_notify(CUmodule module, CUpti_CallbackId id)
 {
     CUpti_ModuleResourceData data = {.moduleId = module->object.id};

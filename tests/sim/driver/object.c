@@ -41,6 +41,13 @@ CUresult object_free(void *handle)
 
 bool object_is(const void *handle, enum object_kind kind)
 {
+    if (sim_controls.has_foreign_handles) {
+        const struct object *object = object_next(kind, NULL);
+        while (object && object != handle) {
+            object = object_next(kind, object);
+        }
+        return object != NULL;
+    }
     /* Small numbers are not handles, however wrong the program is. */
     return (uintptr_t)handle > UINT16_MAX && ((const struct object *)handle)->kind == kind;
 }
