@@ -19,7 +19,8 @@
 /* Small, since one unfinished record withholds its whole buffer: this holds 1,200 kernels. */
 #define BUFFER_BYTES ((size_t)256 << 10)
 #define POOL_LIMIT 16
-#define ALLOCATION_HOLD_NS NS_PER_S
+/* One flush more, which still reaches the memory track before that is drawn. */
+#define ALLOCATION_HOLD_NS (250 * NS_PER_MS)
 #define FLUSH_TURN_WAIT_S 2
 #define LAST_WORK_WAIT_NS (100 * NS_PER_MS)
 #define LAST_WORK_POLL_NS (5 * NS_PER_MS)
@@ -169,7 +170,7 @@ void buffers_flush(void)
     allocations_submit(MAX(MIN(began_ns, withheld_ns), began_ns - ALLOCATION_HOLD_NS));
 }
 
-void buffers_finish(void)
+void buffers_drain(void)
 {
     /* A program may exit right after a launch. Its work gets a moment to end with its times. */
     int64_t deadline_ns = clock_boot_ns() + LAST_WORK_WAIT_NS;
@@ -180,7 +181,11 @@ void buffers_finish(void)
         buffers_oldest_loan_ns() != INT64_MAX)
         capture_loss("CUPTI kept its last buffers (at least one record)", 1);
     allocations_submit(INT64_MAX);
+}
 
+void buffers_finish(void)
+{
+    buffers_drain();
     uint64_t due = correlation_count_due(), dropped = dropped_count;
     if (due <= dropped)
         return;

@@ -9,5 +9,8 @@ int buffers_start(struct error *error);
 /* Submits all records of finished work. Not from a buffer or resource callback. */
 void buffers_flush(void);
 
-/* The last flush: unfinished work loses its times, and records that never came are counted. */
+/* Submits everything, for the exit: work that does not end within a moment loses its times. */
+void buffers_drain(void);
+
+/* Drains, and counts the launches whose record never came. Call once. */
 void buffers_finish(void);

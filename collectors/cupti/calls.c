@@ -1,8 +1,10 @@
 #include "collectors/cupti/calls.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/macros.h"
+#include "collectors/cupti/buffers.h"
 #include "collectors/cupti/correlation.h"
 #include "collectors/cupti/errors.h"
 #include "collectors/cupti/follow.h"
@@ -27,10 +29,23 @@ struct open_call {
 
 static FAST_THREAD_LOCAL struct open_call open_call;
 static bool is_replaying;
+static atomic_bool is_after_last_flush;
+static _Thread_local bool is_exiting_thread;
+
+static void calls_mark_exiting_thread(void)
+{
+    is_exiting_thread = true;
+}
 
 void calls_start(void)
 {
     is_replaying = counters_replay_is_on();
+    atexit(calls_mark_exiting_thread);
+}
+
+void calls_after_last_flush(void)
+{
+    is_after_last_flush = true;
 }
 
 static bool calls_launches(const struct site *site)
@@ -157,6 +172,21 @@ static COLD void calls_end_launch(const CUpti_CallbackData *call, int32_t result
     }
 }
 
+/*
+ * The thread that runs the exit handlers fetches its own records: a callback shows that CUPTI is
+ * still whole. Another thread cannot know that for as long as a flush takes.
+ */
+static COLD void calls_end_late(const struct site *site, const CUpti_CallbackData *call)
+{
+    if (is_exiting_thread && site == open_call.site && site->role != CALL_OTHER) {
+        buffers_drain();
+    } else if (!is_exiting_thread && site->submits && !(open_call.marks & CORRELATION_LEFT_OUT) &&
+               !(open_call.flags & EVENT_CAPTURED)) {
+        calls_put_entry(call->correlationId, CORRELATION_LEFT_OUT);
+        capture_loss("work was submitted while another thread ended the process", 1);
+    }
+}
+
 static void calls_close(int32_t result)
 {
     const struct site *site = open_call.site;
@@ -185,6 +215,8 @@ void calls_exit(const struct site *site, const CUpti_CallbackData *call)
         follow_exit(site, call, result);
         own_calls_depth--;
     }
+    if (UNLIKELY(is_after_last_flush) && open_call.site && !result)
+        calls_end_late(site, call);
     if (site != open_call.site)
         return;
 

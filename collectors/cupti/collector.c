@@ -138,7 +138,7 @@ static void collector_finish(void)
     if (api_state == API_OFF)
         return;
     own_calls_depth++;
-    tracing_is_wanted = false;
+    calls_after_last_flush();
     buffers_finish();
     counters_finish();
     own_calls_depth--;

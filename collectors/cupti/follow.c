@@ -8,6 +8,7 @@
 #include "collectors/cupti/buffers.h"
 #include "collectors/cupti/correlation.h"
 #include "collectors/cupti/streams.h"
+#include "collectors/devices.h"
 #include "collectors/graphs.h"
 #include "collectors/names.h"
 
@@ -19,6 +20,7 @@ void follow_enter(const struct site *site, const CUpti_CallbackData *call)
     case SITE_PROFILER_STOP:
         capture_profiler_api(site->action == SITE_PROFILER_START);
         break;
+    case SITE_END_CONTEXT:
     case SITE_RESET:
         buffers_flush();
         break;
@@ -78,6 +80,15 @@ static void follow_graph(enum site_action action, const void *parameters)
         graphs_enable_node(enable->hGraphExec, enable->hNode, enable->isEnabled);
 }
 
+/* A reset frees the GPU's memory, whether or not CUPTI has records of that. */
+static void follow_reset(CUdevice ordinal, const CUpti_CallbackData *call)
+{
+    buffers_flush();
+    allocations_submit(INT64_MAX);
+    capture_release_device(devices_number((uint32_t)ordinal),
+                           correlation_of_call(call->correlationId));
+}
+
 static void follow_success(const struct site *site, const CUpti_CallbackData *call)
 {
     const void *parameters = call->functionParams;
@@ -86,6 +97,9 @@ static void follow_success(const struct site *site, const CUpti_CallbackData *ca
     const cuMemCreate_params *create = parameters;
     CUstream stream = sites_stream(site, parameters);
     switch (site->action) {
+    case SITE_RESET:
+        follow_reset(((const cuDevicePrimaryCtxReset_v2_params *)parameters)->dev, call);
+        break;
     case SITE_UNLOAD:
         names_forget_functions();
         break;

@@ -4,17 +4,10 @@
 
 #include "base/macros.h"
 #include "collectors/counters/counters.h"
+#include "collectors/quiet.h"
 #include "formats/call_role.h"
 
 struct site sites[2][SITES_PER_DOMAIN];
-
-/* Parts of the names of calls that only ask, poll or set up arguments. */
-static const char *const quiet_parts[] = {
-    "Get",          "Query",       "Peek",          "IsCapturing",    "CanAccess",
-    "Occupancy",    "Current",     "ElapsedTime",   "CaptureMode",    "Configur",
-    "TensorMap",    "ChannelDesc", "SetupArgument", "DeviceTotalMem", "ComputeCapability",
-    "ChooseDevice", "cuInit",      "Profiler",      "cuParamSet",     "RetainAllocationHandle",
-};
 
 struct site_row {
     bool of_driver;
@@ -96,10 +89,10 @@ static const struct site_row rows[] = {
 
     ACTION(cuProfilerStart, SITE_PROFILER_START),
     ACTION(cuProfilerStop, SITE_PROFILER_STOP),
-    RUNTIME_ACTION(cudaDeviceReset_v3020, SITE_RESET),
+    RUNTIME_ACTION(cudaDeviceReset_v3020, SITE_END_CONTEXT),
     ACTION(cuDevicePrimaryCtxReset, SITE_RESET),
     ACTION(cuDevicePrimaryCtxReset_v2, SITE_RESET),
-    ACTION(cuCtxDestroy_v2, SITE_RESET),
+    ACTION(cuCtxDestroy_v2, SITE_END_CONTEXT),
     ACTION(cuModuleUnload, SITE_UNLOAD),
     ACTION(cuLibraryUnload, SITE_UNLOAD),
 
@@ -138,18 +131,10 @@ static CUpti_CallbackDomain sites_domain(bool of_driver)
     return of_driver ? CUPTI_CB_DOMAIN_DRIVER_API : CUPTI_CB_DOMAIN_RUNTIME_API;
 }
 
-static bool sites_is_quiet(const char *name)
-{
-    for (size_t i = 0; i < COUNT_OF(quiet_parts); i++)
-        if (strstr(name, quiet_parts[i]))
-            return true;
-    return name[0] == '_'; /* the compiler's registration calls */
-}
-
 static void sites_name(struct site *site, const char *name)
 {
     enum call_role role = call_role_of(name);
-    site->shown = role != CALL_OTHER || !sites_is_quiet(name);
+    site->shown = role != CALL_OTHER || !quiet_call(name);
     /* <<<>>> may be reported as __cudaLaunchKernel. */
     site->name = name + strspn(name, "_");
     site->name_size = (uint8_t)MIN(call_name_length(site->name), UINT8_MAX);

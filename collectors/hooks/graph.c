@@ -4,8 +4,8 @@
 #include <stdlib.h>
 
 #include "base/hash.h"
-#include "collectors/cupti/graphs.h"
-#include "collectors/cupti/names.h"
+#include "collectors/graphs.h"
+#include "collectors/names.h"
 
 struct graph_number {
     UT_hash_handle hh;

@@ -6,11 +6,11 @@
 #include "collectors/capture.h"
 #include "collectors/collector.h"
 #include "collectors/cuda/driver.h"
-#include "collectors/cupti/graphs.h"
-#include "collectors/cupti/names.h"
+#include "collectors/graphs.h"
 #include "collectors/hooks/hooked.h"
 #include "collectors/hooks/place.h"
 #include "collectors/hooks/timing.h"
+#include "collectors/names.h"
 #include "collectors/own_calls.h"
 
 _Atomic enum hooks_mode hooks_mode;

@@ -6,8 +6,8 @@
 
 #include "base/hash.h"
 #include "collectors/cuda/driver.h"
-#include "collectors/cupti/names.h"
 #include "collectors/devices.h"
+#include "collectors/names.h"
 #include "collectors/occupancy.h"
 
 #define UNKNOWN_NAME "unknown kernel"
