@@ -66,17 +66,12 @@ static void doctor_check_spool(struct doctor *doctor)
     const char *folder = file_temporary_folder();
     uint64_t wanted_bytes = doctor->settings->spool_size_bytes;
     struct statvfs disk;
-    int fd = file_open_scratch();
-    if (fd < 0 || fstatvfs(fd, &disk) != 0) {
+    if (access(folder, W_OK | X_OK) != 0 || statvfs(folder, &disk) != 0) {
         doctor_say(doctor, FINDING_FAULT, "spool",
                    "cannot write in %s (%s): set TMPDIR to a local folder of yours", folder,
                    strerror(errno));
-        if (fd >= 0)
-            close(fd);
         return;
     }
-    close(fd);
-
     uint64_t free_bytes = (uint64_t)disk.f_bavail * disk.f_frsize;
     struct rlimit limit;
     if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < wanted_bytes)

@@ -37,15 +37,7 @@ static const char *const in_prefix[] = {"/lib", "/lib64", "/extras/CUPTI/lib64",
                                         "/lib/python3*/site-packages/nvidia/cu13/lib",
                                         "/lib/python3*/site-packages/nvidia/cuda_cupti/lib"};
 
-/* Each is a variable that holds a prefix, or a pattern of prefixes. */
-static const struct {
-    const char *variable, *pattern, *origin;
-} prefixes[] = {
-    {"VIRTUAL_ENV", NULL, "in $VIRTUAL_ENV"},  {"CONDA_PREFIX", NULL, "in $CONDA_PREFIX"},
-    {"CUDA_HOME", NULL, "in $CUDA_HOME"},      {"CUDA_PATH", NULL, "in $CUDA_PATH"},
-    {NULL, "/usr/local/cuda", "in a toolkit"}, {NULL, "/usr/local/cuda-*", "in a toolkit"},
-    {NULL, "/opt/cuda", "in a toolkit"},
-};
+static const char *const toolkit_patterns[] = {"/usr/local/cuda", "/usr/local/cuda-*", "/opt/cuda"};
 
 struct search {
     const struct driver *driver; /* or NULL */
@@ -257,13 +249,18 @@ static bool search_from_objects(struct search *search)
 static bool search_library_path(struct search *search)
 {
     search->origin = "on the library path";
-    /* By folder first, so that a CUPTI 12 there beats a CUPTI 13 in the system's cache. */
     for (const char *rest = getenv("LD_LIBRARY_PATH"); rest && *rest;) {
         size_t size = strcspn(rest, ":");
         if (size && search_below(search, rest, size, (const char *const[]){""}, 1))
             return true;
         rest += size + (rest[size] == ':');
     }
+    return false;
+}
+
+static bool search_system(struct search *search)
+{
+    search->origin = "among the system's libraries";
     int driver_major = search->driver ? search->driver->version / 1000 : 0;
     for (int major = NEWEST_MAJOR; major >= OLDEST_MAJOR; major--) {
         char name[32];
@@ -281,17 +278,21 @@ static bool search_prefix(struct search *search, const char *prefix)
            search_below(search, prefix, strlen(prefix), in_prefix, COUNT_OF(in_prefix));
 }
 
-static bool search_prefixes(struct search *search)
+static bool search_environment(struct search *search)
 {
-    bool found = false;
-    for (size_t i = 0; i < COUNT_OF(prefixes) && !found; i++) {
-        search->origin = prefixes[i].origin;
-        if (prefixes[i].variable) {
-            found = search_prefix(search, getenv(prefixes[i].variable));
-            continue;
-        }
+    search->origin = "in the active Python or conda environment";
+    return search_prefix(search, getenv("VIRTUAL_ENV")) ||
+           search_prefix(search, getenv("CONDA_PREFIX"));
+}
+
+static bool search_toolkits(struct search *search)
+{
+    search->origin = "in a toolkit";
+    bool found =
+        search_prefix(search, getenv("CUDA_HOME")) || search_prefix(search, getenv("CUDA_PATH"));
+    for (size_t i = 0; i < COUNT_OF(toolkit_patterns) && !found; i++) {
         glob_t matches = {0};
-        if (glob(prefixes[i].pattern, 0, NULL, &matches) == 0)
+        if (glob(toolkit_patterns[i], 0, NULL, &matches) == 0)
             for (size_t left = matches.gl_pathc; left && !found; left--)
                 found = search_prefix(search, matches.gl_pathv[left - 1]);
         globfree(&matches);
@@ -324,7 +325,8 @@ static bool search_run(const char *path, struct error *error)
     struct search search = {.driver = driver_load(NULL)};
     bool found = path ? search_named(&search, path)
                       : search_from_objects(&search) || search_library_path(&search) ||
-                            search_prefixes(&search);
+                            search_environment(&search) || search_system(&search) ||
+                            search_toolkits(&search);
     dlerror();
     if (found)
         return true;
