@@ -13,7 +13,7 @@
 #include "collectors/capture_state.h"
 #include "collectors/live_memory.h"
 #include "collectors/nvtx/match.h"
-#include "collectors/nvtx/names.h"
+#include "collectors/nvtx/registry.h"
 #include "collectors/nvtx/spans.h"
 #include "collectors/threads.h"
 #include "collectors/window.h"
@@ -282,7 +282,7 @@ void capture_end_file(void)
 /* Only what the child goes on using is locked. The rest starts afresh there. */
 void capture_before_fork(void)
 {
-    names_lock();
+    registry_lock();
     spans_lock();
     threads_lock();
 }
@@ -291,7 +291,7 @@ void capture_after_fork_in_parent(void)
 {
     threads_unlock();
     spans_unlock();
-    names_unlock();
+    registry_unlock();
 }
 
 void capture_after_fork_in_child(void)

@@ -11,7 +11,7 @@
 
 #include "base/text.h"
 #include "collectors/capture.h"
-#include "collectors/nvtx/names.h"
+#include "collectors/nvtx/registry.h"
 #include "collectors/nvtx/spans.h"
 #include "collectors/threads.h"
 #include "collectors/window.h"
@@ -109,7 +109,7 @@ static void read_attributes(nvtxDomainHandle_t handle, const nvtxEventAttributes
     if (given) {
         name = read_message(given, narrow);
         event->range.category_id = given->category;
-        event->range.category = given->category ? names_category(domain, given->category) : NULL;
+        event->range.category = given->category ? registry_category(domain, given->category) : NULL;
         event->range.color = given->colorType == NVTX_COLOR_ARGB ? given->color : 0;
         read_payload(given, &event->range);
     }
@@ -218,7 +218,7 @@ static int pop(void)
 
 static void domain_name_category_a(nvtxDomainHandle_t domain, uint32_t category, const char *text)
 {
-    names_set_category(domain_of(domain), category, text);
+    registry_set_category(domain_of(domain), category, text);
 }
 
 static void domain_name_category_w(nvtxDomainHandle_t domain, uint32_t category,
@@ -301,7 +301,7 @@ static nvtxResourceHandle_t create_resource(nvtxDomainHandle_t domain,
 static nvtxStringHandle_t register_string_a(nvtxDomainHandle_t domain, const char *text)
 {
     (void)domain;
-    return (nvtxStringHandle_t)names_string(text);
+    return (nvtxStringHandle_t)registry_string(text);
 }
 
 static nvtxStringHandle_t register_string_w(nvtxDomainHandle_t domain, const wchar_t *text)
@@ -314,7 +314,7 @@ static nvtxStringHandle_t register_string_w(nvtxDomainHandle_t domain, const wch
 
 static nvtxDomainHandle_t create_domain_a(const char *text)
 {
-    return (nvtxDomainHandle_t)names_domain(text);
+    return (nvtxDomainHandle_t)registry_domain(text);
 }
 
 static nvtxDomainHandle_t create_domain_w(const wchar_t *text)

@@ -1,4 +1,4 @@
-#include "collectors/nvtx/names.h"
+#include "collectors/nvtx/registry.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -29,17 +29,17 @@ static struct category {
     const struct name *_Atomic name;
 } categories[CATEGORY_SLOTS];
 
-void names_lock(void)
+void registry_lock(void)
 {
     pthread_mutex_lock(&lock);
 }
 
-void names_unlock(void)
+void registry_unlock(void)
 {
     pthread_mutex_unlock(&lock);
 }
 
-static struct name *names_add(struct name **table, const char *text, size_t size)
+static struct name *registry_add(struct name **table, const char *text, size_t size)
 {
     struct name *name = used_bytes < ROOM_BYTES ? calloc(1, sizeof *name + size + 1) : NULL;
     if (!name)
@@ -55,17 +55,17 @@ static struct name *names_add(struct name **table, const char *text, size_t size
     return name;
 }
 
-static const struct name *names_intern(struct name **table, const char *text, size_t limit)
+static const struct name *registry_intern(struct name **table, const char *text, size_t limit)
 {
     int saved_errno = errno;
     text = text ? text : "";
     size_t size = text_fit(text, limit);
     struct name *name;
-    names_lock();
+    registry_lock();
     HASH_FIND(hh, *table, text, size, name);
     if (!name)
-        name = names_add(table, text, size);
-    names_unlock();
+        name = registry_add(table, text, size);
+    registry_unlock();
     if (!name)
         capture_note(NOTE_WARNING, "the program registered over 16 MiB of NVTX names: ranges that "
                                    "use later ones have none; pass those as plain strings");
@@ -73,14 +73,14 @@ static const struct name *names_intern(struct name **table, const char *text, si
     return name;
 }
 
-const struct name *names_domain(const char *text)
+const struct name *registry_domain(const char *text)
 {
-    return names_intern(&domains, text, LABEL_LIMIT);
+    return registry_intern(&domains, text, LABEL_LIMIT);
 }
 
-const struct name *names_string(const char *text)
+const struct name *registry_string(const char *text)
 {
-    return names_intern(&strings, text, EVENT_TEXT_LIMIT);
+    return registry_intern(&strings, text, EVENT_TEXT_LIMIT);
 }
 
 const char *name_text(const struct name *name)
@@ -93,7 +93,8 @@ uint32_t name_domain_id(const struct name *domain)
     return domain ? domain->domain_id : 0;
 }
 
-static struct category *names_find_category(const struct name *domain, uint32_t category, bool add)
+static struct category *registry_find_category(const struct name *domain, uint32_t category,
+                                               bool add)
 {
     uint64_t key = ((uint64_t)name_domain_id(domain) << 32 | category) + 1;
     for (size_t probe = 0; probe < CATEGORY_PROBES; probe++) {
@@ -107,15 +108,15 @@ static struct category *names_find_category(const struct name *domain, uint32_t 
     return NULL;
 }
 
-void names_set_category(const struct name *domain, uint32_t category, const char *text)
+void registry_set_category(const struct name *domain, uint32_t category, const char *text)
 {
-    struct category *slot = names_find_category(domain, category, true);
+    struct category *slot = registry_find_category(domain, category, true);
     if (slot)
-        slot->name = names_intern(&strings, text, LABEL_LIMIT);
+        slot->name = registry_intern(&strings, text, LABEL_LIMIT);
 }
 
-const char *names_category(const struct name *domain, uint32_t category)
+const char *registry_category(const struct name *domain, uint32_t category)
 {
-    const struct category *slot = names_find_category(domain, category, false);
+    const struct category *slot = registry_find_category(domain, category, false);
     return slot ? name_text(slot->name) : NULL;
 }

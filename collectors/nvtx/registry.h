@@ -10,16 +10,16 @@
 struct name;
 
 /* Each returns NULL when memory, or the room of 16 MiB for all of them, has run out. */
-const struct name *names_domain(const char *text);
-const struct name *names_string(const char *text);
+const struct name *registry_domain(const char *text);
+const struct name *registry_string(const char *text);
 
 /* NULL is the default domain, or no string. */
 const char *name_text(const struct name *name);
 uint32_t name_domain_id(const struct name *domain);
 
-void names_set_category(const struct name *domain, uint32_t category, const char *text);
+void registry_set_category(const struct name *domain, uint32_t category, const char *text);
 /* NULL if it has no name. Takes no lock. */
-const char *names_category(const struct name *domain, uint32_t category);
+const char *registry_category(const struct name *domain, uint32_t category);
 
-void names_lock(void);
-void names_unlock(void);
+void registry_lock(void);
+void registry_unlock(void);

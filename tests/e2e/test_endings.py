@@ -1,0 +1,155 @@
+"""However the program ends, each event made before the end is in the trace exactly once."""
+import os
+import random
+import signal
+import struct
+import time
+
+import harness
+import scripted
+from scripted import CUDA_SCRIPT
+
+WORK = "pairs:1000 push:open start:started "
+RECORDED = {"pair": 1000, "open": 1, "started": 1}
+
+
+class Endings(scripted.Case):
+    def check(self, ending, status, complete):
+        with self.subTest(ending):
+            report, done = self.script(WORK + ending, status=status)
+            self.assertEqual(self.counts(report), RECORDED)
+            self.assertEqual(report["capture"]["complete"], complete)
+            self.assertEqual((report["capture"]["lost_events"], done.stdout), (0, ""))
+            self.assert_nothing_left("out.pftrace")
+
+    def test_orderly_endings_are_complete(self):
+        for ending, status in (("", 0), ("exit:3", 3), ("_exit:4", 4), ("quick-exit:5", 5),
+                               ("thread exit:6 end", 6), ("pthread-exit", 0)):
+            self.check(ending, status, complete=True)
+
+    def test_fatal_signals_keep_the_events_and_the_signal(self):
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGABRT, signal.SIGSEGV,
+                       signal.SIGKILL):
+            self.check(f"raise:{number:d}", -number, complete=False)
+        every, unfinished = self.slices()
+        self.assertEqual({name: every[name] for name in RECORDED}, RECORDED)
+        self.assertEqual(unfinished, {"open": 1, "started": 1})
+
+    def test_exec_keeps_both_images(self):
+        report, _ = self.script(WORK + "exec pairs:7")
+        self.assertEqual(self.counts(report), {**RECORDED, "pair": 1007})
+        self.assertEqual(report["capture"]["processes"], 2)
+        self.assertEqual(self.slices()[0]["pair"], 1007)
+
+    def test_exit_from_a_signal_handler_while_recording(self):
+        child = self.start(f"exit-on:{signal.SIGTERM:d} mark:a say:ready repeat:99999999 "
+                           "pairs:100 sleep:1 end")
+        self.expect(child, "ready")
+        child.terminate()
+        self.assertEqual(child.wait(), signal.SIGTERM)
+        self.assertTrue(self.report("out.pftrace")["capture"]["complete"])
+
+    def test_ctrl_c_reaches_the_whole_group_and_the_trace_is_finished(self):
+        child = self.start(WORK + "say:ready hear", start_new_session=True,
+                           preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+        self.expect(child, "ready")
+        os.killpg(child.pid, signal.SIGINT)
+        self.assertEqual(child.wait(), -signal.SIGINT)
+        self.assertEqual(self.counts(self.report("out.pftrace")), RECORDED)
+
+    def test_destructors_are_recorded(self):
+        report, _ = self.script("at-exit pairs:2 end mark:first")
+        self.assertEqual(self.counts(report)["pair"], 2)
+
+    def test_work_before_a_device_reset_and_a_bare_exit_is_kept(self):
+        report, _ = self.script("launch:before reset launch:after sync _exit:0", CUDA_SCRIPT)
+        self.assertEqual(self.counts(report, "kernels"), {"before": 1, "after": 1})
+        self.assertTrue(report["capture"]["complete"])
+
+    def test_a_kill_during_a_hang_shows_the_open_call_and_the_delivered_work(self):
+        child = self.start("launch:fine sync pid hear launch:stuck say:waiting sync",
+                           program=CUDA_SCRIPT, env={"GPUSIM_HANG": "stuck"})
+        pid = int(child.stdout.readline())
+        self.wait_until(lambda: self.snapshot(pid)["kernels"], "the kernel is flushed")
+        self.go_on(child, "waiting")
+        self.wait_until(lambda: self.counts(self.snapshot(pid), "api")["cudaDeviceSynchronize"] == 2,
+                        "the program hangs")
+        os.kill(pid, signal.SIGKILL)
+        self.assertEqual(child.wait(), -signal.SIGKILL)
+        every, unfinished = self.slices()
+        self.assertEqual((every["fine"], every["cuLaunchKernel"]), (1, 2))
+        self.assertEqual(unfinished, {"cudaDeviceSynchronize": 1})
+        self.assertRegex(self.gpuprof("report", "out.pftrace").stdout, "no completion")
+
+    def snapshot(self, pid):
+        self.gpuprof("snapshot", pid, "-fo", "now.pftrace")
+        return self.report("now.pftrace")
+
+
+class RandomKills(scripted.Case):
+    """The program marks 0, 1, 2... and keeps in a file how many marks have returned."""
+
+    def start_counting(self, prefix="", **options):
+        (self.dir / "done").write_bytes(bytes(8))
+        child = self.start(prefix + "count:done", start_new_session=True, **options)
+        self.wait_until(self.returned, "the program counts")
+        return child
+
+    def returned(self):
+        return struct.unpack("q", (self.dir / "done").read_bytes())[0]
+
+    def marks(self, trace):
+        """Checks that the marks are 0 to N-1, once each, and returns N."""
+        text = self.gpuprof("query", "--format", "csv", trace, """
+            select count(*), count(distinct name), max(cast(name as integer)) + 1
+            from ranges where name glob '[0-9]*'""").stdout
+        count, distinct, span = map(int, text.split()[-1].split(","))
+        self.assertEqual((distinct, span), (count, count))
+        return count
+
+    def test_recovery_gives_each_event_once(self):
+        chance = random.Random(20261225)
+        for turn in range(12):
+            bare = {"GPUPROF_SPOOL_SIZE": "16M"} if turn % 2 else None
+            child = self.start_counting("mark:parent fork " if turn % 4 == 2 else "", bare=bare)
+            time.sleep(chance.uniform(0, 0.4))
+            os.killpg(child.pid, signal.SIGKILL)
+            child.communicate()
+            self.assertFalse(self.report("out.pftrace")["capture"]["complete"])
+            self.gpuprof("recover", "out.pftrace")
+            self.assertIn(self.marks("out.pftrace") - self.returned(), (0, 1))
+            before = (self.dir / "out.pftrace").read_bytes()
+            self.gpuprof("recover", "out.pftrace")
+            self.assertEqual((self.dir / "out.pftrace").read_bytes(), before)
+            self.assert_nothing_left("done", "out.pftrace")
+            (self.dir / "out.pftrace").unlink()
+
+    def test_snapshots_of_a_busy_process_have_no_gap_and_disturb_nothing(self):
+        child = self.start_counting()
+        for _ in range(5):
+            at_least = self.returned()
+            self.gpuprof("snapshot", child.pid, "-fo", "now.pftrace")
+            self.assertGreaterEqual(self.marks("now.pftrace"), at_least)
+        self.assertIn("still running", self.gpuprof("recover", "out.pftrace", status=2).stderr)
+        child.terminate()
+        child.wait()
+        self.assertIn(self.marks("out.pftrace") - self.returned(), (0, 1))
+
+    def test_a_join_that_was_interrupted_is_done_again_without_duplicates(self):
+        child = self.start("pairs:10 fork pairs:5 end say:ready hear", start_new_session=True)
+        self.expect(child, "ready")
+        os.killpg(child.pid, signal.SIGKILL)
+        child.communicate()
+        trace, parts = self.dir / "out.pftrace", self.dir / "out.pftrace.parts"
+        [part] = parts.iterdir()
+        size, data = trace.stat().st_size, part.read_bytes()
+        part.rename(parts / f"joining-{size}")
+        with trace.open("ab") as stream:
+            stream.write(data[:-5])
+        self.gpuprof("recover", trace)
+        self.assertEqual(self.slices()[0]["pair"], 15)
+        self.assert_nothing_left("out.pftrace")
+
+
+if __name__ == "__main__":
+    harness.main()

@@ -1,0 +1,115 @@
+"""Capture windows and limits."""
+import os
+import shutil
+import signal
+import unittest
+
+import harness
+import scripted
+from scripted import CUDA_SCRIPT, SCRIPT
+
+
+class Windows(scripted.Case):
+    def test_an_nvtx_window_repeats_and_keeps_what_encloses_it(self):
+        step = "launch:out push:step launch:in pairs:1 pop pairs:10 "
+        report, _ = self.script("push:main start:job malloc:4096 " + step * 2 + "sync stop pop",
+                                CUDA_SCRIPT, flags=["--capture", "nvtx:step"])
+        self.assertEqual(self.counts(report), {"main": 1, "job": 1, "step": 2, "pair": 2})
+        self.assertEqual(self.counts(report, "kernels"), {"in": 2})
+        self.assertEqual(report["memory"]["peak_bytes"], 4096)
+        self.assertTrue(report["capture"]["complete"])
+        self.assertEqual(self.slices()[1], {})
+
+    def test_a_profiler_api_window_repeats(self):
+        step = "launch:out profiler-start launch:in profiler-stop "
+        report, _ = self.script(step * 3 + "sync", CUDA_SCRIPT, flags=["--capture", "profiler-api"])
+        self.assertEqual(self.counts(report, "kernels"), {"in": 3})
+
+    def test_a_thread_that_sleeps_through_a_window_still_shows_its_range(self):
+        child = self.start("background push:asleep say:pushed sleep:100000 end hear push:go pop",
+                           flags=["--capture", "nvtx:go"])
+        self.expect(child, "pushed")
+        child.communicate("\n")
+        self.assertEqual(self.counts(self.report("out.pftrace")), {"asleep": 1, "go": 1})
+
+    def test_delay_and_duration_bound_the_recording_and_the_program_goes_on(self):
+        report, done = self.script("repeat:150 push:tick sleep:10 pop end say:done",
+                                   flags=["--delay", "500ms", "--duration", "500ms"])
+        self.assertEqual(done.stdout, "done\n")
+        self.assertIn(self.counts(report)["tick"], range(1, 100))
+
+    def test_a_window_that_never_opened_is_reported(self):
+        for flags in (["--capture", "nvtx:never"], ["--delay", "1h"], ["--capture", "manual"]):
+            _, done = self.record(SCRIPT, "pairs:3", flags=[*flags, "--strict"], status=1)
+            self.assertIn("window", done.stderr)
+
+    def test_max_size_stops_cleanly_and_counts_what_it_left_out(self):
+        report, done = self.script("push:open unique:50000 say:done", flags=["--max-size", "64K"])
+        self.assertEqual(done.stdout, "done\n")
+        self.assertIn((self.dir / "out.pftrace").stat().st_size, range(48 << 10, 64 << 10))
+        self.assertFalse(report["capture"]["complete"])
+        self.assertIn("--max-size", " ".join(report["capture"]["warnings"]))
+        self.assertGreater(len(self.slices()[0]), 1000)
+
+
+class Manual(scripted.Case):
+    SERVER = ("push:serve malloc:4096 launch:idle sync say:up hear "
+              "launch:first sync say:1 hear launch:between sync say:2 hear "
+              "launch:second sync fork pairs:1 end say:3 hear pop")
+
+    def serve(self, **options):
+        child = self.start(self.SERVER, program=CUDA_SCRIPT, **options)
+        self.expect(child, "up")
+        self.assertIn("not recording", self.gpuprof("stop", child.pid, status=2).stderr)
+        self.gpuprof("start", child.pid)
+        self.assertIn("already", self.gpuprof("start", child.pid, status=2).stderr)
+        self.go_on(child, "1")
+        self.gpuprof("stop", child.pid)
+        self.check("out.pftrace", "first")
+        self.go_on(child, "2")
+        return child
+
+    def check(self, trace, kernel):
+        report = self.report(trace)
+        self.assertEqual(self.counts(report, "kernels"), {kernel: 1})
+        self.assertEqual((self.counts(report)["serve"], report["memory"]["peak_bytes"]), (1, 4096))
+        self.assertTrue(report["capture"]["complete"])
+        self.assertEqual(self.slices(trace)[0][kernel], 1)
+
+    def test_each_window_gives_a_finished_file_while_the_server_runs(self):
+        child = self.serve(flags=["--capture", "manual"])
+        self.gpuprof("start", child.pid)
+        self.go_on(child, "3")
+        child.communicate("\n")
+        self.assertEqual(child.returncode, 0)
+        self.check("out.2.pftrace", "second")
+        self.assertEqual(self.report("out.2.pftrace")["capture"]["processes"], 2)
+        self.assert_nothing_left("out.pftrace", "out.2.pftrace")
+
+    def test_under_bare_preload_and_for_a_duration(self):
+        child = self.serve(bare={"GPUPROF_CAPTURE": "manual"})
+        self.gpuprof("start", child.pid, "--duration", "50ms")
+        report = self.report("out.2.pftrace")
+        self.assertEqual((self.counts(report), report["capture"]["complete"]), ({"serve": 1}, True))
+
+    def test_a_stopped_process_can_be_saved(self):
+        child = self.start("pairs:3 push:hung say:ready hear", bare={})
+        self.expect(child, "ready")
+        child.send_signal(signal.SIGSTOP)
+        self.gpuprof("snapshot", child.pid, "-o", "now.pftrace")
+        every, unfinished = self.slices("now.pftrace")
+        self.assertEqual((every["pair"], unfinished), (3, {"hung": 1}))
+
+    @unittest.skipUnless(os.geteuid() == 0, "only root can act as another user")
+    def test_another_user_cannot_start_a_capture(self):
+        child = self.start("mark:a say:up hear", flags=["--capture", "manual"])
+        self.expect(child, "up")
+        self.dir.parent.chmod(0o755)
+        shutil.copy(harness.GPUPROF, self.dir)
+        done = self.call("./gpuprof", "start", child.pid, user=65534, status=2)
+        self.assertIn("another user", done.stderr)
+        child.communicate("\n")
+
+
+if __name__ == "__main__":
+    harness.main()

@@ -1,0 +1,39 @@
+/* The script program with words for CUDA. */
+#include <cuda.h>
+#include <cuda_profiler_api.h>
+#include <cuda_runtime_api.h>
+
+#include "tests/programs/script.h"
+
+static void *allocation;
+
+static void launch(const char *name)
+{
+    CUmodule module;
+    CUfunction function;
+    if (cudaSetDevice(0) != cudaSuccess || cuModuleLoadData(&module, "") != CUDA_SUCCESS ||
+        cuModuleGetFunction(&function, module, name) != CUDA_SUCCESS ||
+        cuLaunchKernel(function, 1, 1, 1, 32, 1, 1, 0, NULL, NULL, NULL) != CUDA_SUCCESS)
+        printf("cannot launch %s\n", name);
+}
+
+static bool script_extra(const char *word, const char *value, long number)
+{
+    if (is(word, "launch"))
+        launch(value);
+    else if (is(word, "sync"))
+        cudaDeviceSynchronize();
+    else if (is(word, "reset"))
+        cudaDeviceReset();
+    else if (is(word, "malloc"))
+        cudaMalloc(&allocation, (size_t)number);
+    else if (is(word, "free"))
+        cudaFree(allocation);
+    else if (is(word, "profiler-start"))
+        cudaProfilerStart();
+    else if (is(word, "profiler-stop"))
+        cudaProfilerStop();
+    else
+        return false;
+    return true;
+}
