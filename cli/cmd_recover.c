@@ -72,7 +72,7 @@ static int recover_main(const struct arguments *arguments, struct error *error)
 
 const struct command cmd_recover = {
     .name = "recover",
-    .summary = "complete the trace of a program that was killed",
+    .summary = "Complete the trace of a program that was killed",
     .operands = "FILE...",
     .min_operands = 1,
     .max_operands = ANY_NUMBER,

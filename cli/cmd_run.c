@@ -196,7 +196,7 @@ static int run_main(const struct arguments *arguments, struct error *error)
 
 const struct command cmd_run = {
     .name = "run",
-    .summary = "profile a program and its children into one trace",
+    .summary = "Profile a program and its children into one trace",
     .operands = "-- PROGRAM [ARGUMENT...]",
     .min_operands = 1,
     .max_operands = ANY_NUMBER,

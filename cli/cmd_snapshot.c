@@ -66,7 +66,7 @@ static const struct command_option options[] = {
 
 const struct command cmd_snapshot = {
     .name = "snapshot",
-    .summary = "save what a running or hung program has recorded so far",
+    .summary = "Save what a running or hung program has recorded so far",
     .operands = "PID",
     .min_operands = 1,
     .max_operands = 1,

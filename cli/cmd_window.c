@@ -124,7 +124,7 @@ static const struct command_option start_options[] = {
 
 const struct command cmd_start = {
     .name = "start",
-    .summary = "open a capture window in a running program",
+    .summary = "Open a capture window in a running program",
     .operands = "PID",
     .min_operands = 1,
     .max_operands = 1,
@@ -138,7 +138,7 @@ const struct command cmd_start = {
 
 const struct command cmd_stop = {
     .name = "stop",
-    .summary = "close the capture window and finish its file",
+    .summary = "Close the capture window and finish its file",
     .operands = "PID",
     .min_operands = 1,
     .max_operands = 1,
