@@ -6,6 +6,7 @@ file(MAKE_DIRECTORY ${apps_dir})
 function(add_cuda_app name source)
   set(source ${CMAKE_CURRENT_SOURCE_DIR}/${source})
   set(headers ${PROJECT_SOURCE_DIR}/tests/apps)
+  set(apps_dir ${PROJECT_BINARY_DIR}/apps)
   add_custom_command(OUTPUT ${apps_dir}/${name} DEPENDS ${source} ${headers}/app.h
     COMMAND ${CUDA_NVCC} -cudart shared -I${headers} -L${CUDA_LIBRARY_DIR} ${ARGN}
             -o ${apps_dir}/${name} ${source} -ldl -lpthread VERBATIM)

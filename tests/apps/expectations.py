@@ -135,12 +135,12 @@ def _compare_work(app, report):
                                     if not row["effective_bandwidth_gbps"]], []
 
 
-def _compare_memory(app, report):
+def _compare_memory(app, report, is_exact):
     memory = report["memory"]
-    is_simulated = all(device["name"] == "Simulated GPU" for device in report["devices"])
+    is_exact &= all(device["name"] == "Simulated GPU" for device in report["devices"])
     for key, wanted in (("peak_bytes", app.peak_bytes), ("live_at_end_bytes", app.live_bytes)):
         found = memory[key] or 0
-        if wanted is not None and (is_simulated or not wanted <= found < wanted + DRIVER_BYTES):
+        if wanted is not None and (is_exact or not wanted <= found < wanted + DRIVER_BYTES):
             yield key, found, wanted
     yield "failed allocation", (memory["first_failure"] or {}).get("bytes"), app.failed_bytes
 
@@ -166,13 +166,16 @@ def _compare(app, report, collector):
             app.kernels
     else:
         yield from _compare_work(app, report)
-    yield from _compare_memory(app, report)
     if collector == "cupti":
         seen = "\n".join(row["name"] for row in report["overheads"])
         yield "missing overheads", [p for p in app.overheads if not re.search(p, seen, re.I)], []
 
 
-def differences(app, report, collector):
-    """One line for each way in which a report is not what the program did."""
+def differences(app, report, collector, exact_memory=True):
+    """One line for each way in which a report is not what the program did.
+
+    Memory is compared exactly only on the simulator, and not there if a GPU's records are replayed.
+    """
+    compared = [*_compare(app, report, collector), *_compare_memory(app, report, exact_memory)]
     return [f"{what}: found {found}, expected {wanted}"
-            for what, found, wanted in _compare(app, report, collector) if found != wanted]
+            for what, found, wanted in compared if found != wanted]

@@ -1,7 +1,9 @@
 // usage: scenes SCENE
 // Between them the scenes do everything that a trace records. expectations.py holds what each must
 // give, so change the two together.
+#include <algorithm>
 #include <cuda_profiler_api.h>
+#include <iterator>
 #include <pthread.h>
 #include <string.h>
 
@@ -61,6 +63,11 @@ static void scene_kernels()
         tiles::reverse<<<dim3(2, 3, 4), dim3(16, 8), 512>>>(values);
         CHECK(cudaLaunchKernel((void *)plain_c, 1, 32, args));
     }
+    // CUB and Thrust choose their code by this figure.
+    cudaFuncAttributes attributes;
+    CHECK(cudaFuncGetAttributes(&attributes, extended));
+    const int built_for[] = {__CUDA_ARCH_LIST__};
+    EXPECT(std::count(std::begin(built_for), std::end(built_for), attributes.ptxVersion * 10));
     follow(stream, 0);
     cudaLaunchConfig_t config = {dim3(4), dim3(64), 0, stream, nullptr, 0};
     CHECK(cudaLaunchKernelEx(&config, extended, values));

@@ -35,3 +35,12 @@ target_compile_definitions(sim_cupti PRIVATE SIM_REAL_CUPTI_DIR="${CUPTI_LIBRARY
 target_link_libraries(sim_cudart PRIVATE sim_cuda)
 target_link_libraries(sim_cupti PRIVATE sim_cuda)
 add_custom_target(sim DEPENDS sim_cuda sim_cudart sim_cupti)
+
+add_executable(sim_simulator test_simulator.c ../support/suite.c)
+target_include_directories(sim_simulator PRIVATE .)
+target_link_libraries(sim_simulator PRIVATE base sim_cudart sim_cupti sim_cuda ${CHECK_LIBRARY} m
+                      $<$<BOOL:${SUBUNIT_LIBRARY}>:${SUBUNIT_LIBRARY}>)
+set_target_properties(sim_simulator PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+add_test(NAME sim_simulator COMMAND ${PROJECT_SOURCE_DIR}/scripts/simulate $<TARGET_FILE:sim_simulator>)
+set_tests_properties(sim_simulator PROPERTIES LABELS unit TIMEOUT 600
+                     ENVIRONMENT GPUPROF_BUILD_DIR=${PROJECT_BINARY_DIR})

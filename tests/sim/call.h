@@ -123,7 +123,7 @@ uint64_t sim_graph_node_id(CUgraphNode node);
 void sim_dump(CUpti_ActivityKind kind);
 
 /* For the runtime, which registers kernels and variables before cuInit. */
-CUmodule sim_module_register(void);
+CUmodule sim_module_register(int ptx_version);
 CUkernel sim_kernel_register(CUmodule module, const char *name, const void *host_function);
 void *sim_variable_register(size_t size_bytes, bool is_managed);
 void sim_module_unregister(CUmodule module);

@@ -19,6 +19,8 @@ LIBRARIES = {
     "runtime": ("generated_cuda_runtime_api_meta.h", "cupti_runtime_cbid.h", "cudaError_t",
                 "driver_types.h", "cuda(?:Success|Error)"),
 }
+# They return no status.
+WRITTEN_IN_C = {"cudaGetErrorName", "cudaGetErrorString", "cudaCreateChannelDesc"}
 
 
 def find_header(name):
@@ -89,12 +91,21 @@ def error_names(library):
             "    default: return NULL;\n    }\n}\n")
 
 
+def refusals(callbacks, parameters, defined):
+    """The runtime's other calls, so that a program that merely links them still starts."""
+    for name, callback in callbacks.items():
+        if callback in parameters and re.sub("_pt(sz|ds)$", "", name) not in defined:
+            yield (f'int entry_{name}(void) __asm__("{name}");\n'
+                   f'int entry_{name}(void)\n{{\n    return runtime_refuse("{name}");\n}}\n\n')
+
+
 def generate(library, table):
     parameters = read_parameters(find_header(LIBRARIES[library][0]))
     driver = read_parameters(find_header(LIBRARIES["driver"][0]))
     callbacks = find_callbacks(find_header(LIBRARIES[library][1]), parameters)
     yield f'/* Generated from {table.name}. */\n#include "{library}/{library}.h"\n\n'
-    for name, flags, expression in read_rows(table):
+    rows = list(read_rows(table))
+    for name, flags, expression in rows:
         twin = next((twin for twin in (f"{name}_ptsz", f"{name}_ptds") if twin in callbacks), None)
         for export in filter(None, (twin, name)):
             callback = callbacks[export]
@@ -108,6 +119,8 @@ def generate(library, table):
             else:
                 yield describe(library, export, callback, flags, twin)
             yield entry_point(library, export, callback, fields, flags, body)
+    if library == "runtime":
+        yield from refusals(callbacks, parameters, WRITTEN_IN_C | {row[0] for row in rows})
     yield error_names(library)
 
 

@@ -138,6 +138,7 @@ struct CUfunc_st {
 
 struct CUmod_st {
     struct object object;
+    int ptx_version; /* 0 if unknown */
     bool is_loaded;
 };
 

@@ -89,7 +89,8 @@ static CUfunction module_add_function(CUmodule module, const char *name)
     function->hangs = sim_controls.hang && fnmatch(sim_controls.hang, name, 0) == 0;
     function->attributes[CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK] = 1024;
     function->attributes[CU_FUNC_ATTRIBUTE_NUM_REGS] = REGISTERS_PER_THREAD;
-    function->attributes[CU_FUNC_ATTRIBUTE_PTX_VERSION] = 90;
+    function->attributes[CU_FUNC_ATTRIBUTE_PTX_VERSION] =
+        module->ptx_version ? module->ptx_version : 90;
     function->attributes[CU_FUNC_ATTRIBUTE_BINARY_VERSION] = 90;
     function->attributes[CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES] = 49152;
     function->attributes[CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT] = -1;
@@ -157,10 +158,11 @@ int function_blocks_per_multiprocessor(int block_threads, size_t shared_bytes)
     return by_warps < by_shared ? by_warps : by_shared;
 }
 
-CUmodule sim_module_register(void)
+CUmodule sim_module_register(int ptx_version)
 {
     model_lock();
     CUmodule module = object_new(OBJECT_MODULE, sizeof *module);
+    module->ptx_version = ptx_version;
     model_unlock();
     return module;
 }

@@ -1,8 +1,10 @@
 /* The runtime's own state: lazy start, the last error, and what nvcc's generated code registers. */
 #include "runtime/runtime.h"
 
+#include <fatbinary_section.h>
 #include <pthread.h>
 #include <stddef.h>
+#include <stdio.h>
 #include <utlist.h>
 
 enum {
@@ -82,6 +84,13 @@ int runtime_last_error(bool is_cleared)
     int error = last_error;
     last_error = is_cleared ? cudaSuccess : error;
     return error;
+}
+
+int runtime_refuse(const char *name)
+{
+    (void)fprintf(stderr, "simulator: %s is not simulated: add it to tests/sim/runtime/calls.txt\n",
+                  name);
+    return last_error = cudaErrorNotSupported;
 }
 
 const char *cudaGetErrorName(cudaError_t error)
@@ -340,15 +349,45 @@ static void runtime_add_variable(const void *symbol, void *memory, size_t size_b
     pthread_mutex_unlock(&variables_lock);
 }
 
+/* The newest architecture in a fat binary that the device can run, or else its first. CUB and
+ * Thrust refuse to launch unless a kernel's PTX version is one that the program was built for. */
+static int runtime_read_architecture(const __fatBinC_Wrapper_t *wrapper)
+{
+    struct header {
+        uint32_t magic;
+        uint16_t version, header_bytes;
+        uint64_t content_bytes;
+    } header;
+    struct entry {
+        uint32_t kind, header_bytes;
+        uint64_t content_bytes;
+        uint32_t unused[3], architecture;
+    } entry;
+    if (!wrapper || wrapper->magic != FATBINC_MAGIC) {
+        return 0;
+    }
+    memcpy(&header, wrapper->data, sizeof header);
+    const char *entries = (const char *)wrapper->data + header.header_bytes;
+    uint32_t best = 0;
+    for (uint64_t at = 0; at < header.content_bytes;
+         at += entry.header_bytes + entry.content_bytes) {
+        memcpy(&entry, entries + at, sizeof entry);
+        if (!best || (entry.architecture <= 90 && (entry.architecture > best || best > 90))) {
+            best = entry.architecture;
+        }
+    }
+    return (int)best;
+}
+
 /* What follows is called by the code that nvcc generates. Its headers declare these for C++ only,
  * and arguments that are not needed are left off the ends. */
 #define GENERATED_CODE_CALLS(type, name, ...)                   \
     type generated_##name(__VA_ARGS__) __asm__("__cuda" #name); \
     type generated_##name(__VA_ARGS__)
 
-GENERATED_CODE_CALLS(CUmodule, RegisterFatBinary, void)
+GENERATED_CODE_CALLS(CUmodule, RegisterFatBinary, const __fatBinC_Wrapper_t *wrapper)
 {
-    return sim_module_register();
+    return sim_module_register(runtime_read_architecture(wrapper));
 }
 
 GENERATED_CODE_CALLS(void, RegisterFatBinaryEnd, void)

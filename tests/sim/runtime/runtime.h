@@ -13,6 +13,7 @@ bool runtime_enter(struct sim_call *call, const struct sim_api *api, const void 
 int runtime_exit(struct sim_call *call);
 const char *runtime_error_name(int error);
 int runtime_last_error(bool is_cleared);
+int runtime_refuse(const char *name);
 int runtime_device(void);
 CUresult runtime_set_device(int device);
 CUresult runtime_get_properties(struct cudaDeviceProp *properties, int device);
