@@ -183,13 +183,14 @@ bool kernel_name_matches(const struct kernel_name *forms, const char *glob, enum
     return kernel_name_is_short_form(forms, glob);
 }
 
-/* Words of template arguments that most kernels share, each between spaces. */
+/* Words of template arguments that most kernels share. */
 static const char common_words[] =
-    " Array array OffsetCalculator TrivialOffsetCalculator LoadWithCast StoreWithCast"
+    "Array array OffsetCalculator TrivialOffsetCalculator LoadWithCast StoreWithCast"
     " LoadWithoutCast StoreWithoutCast TensorIterator TensorIteratorBase TensorListMetadata"
     " ReduceOp Scalar func_wrapper_t gpu_kernel_impl gpu_kernel_impl_nocast BinaryFunctor"
-    " AUnaryFunctor BUnaryFunctor C tuple integral_constant lambda operator const unsigned int"
-    " long char bool void true false ";
+    " AUnaryFunctor BUnaryFunctor C tuple integral_constant lambda operator const void true false";
+/* These tell only as a first argument, as in FillFunctor<int>. Elsewhere they are indices. */
+static const char integer_words[] = "unsigned int long char bool";
 
 static bool holds_word(const char *text, const char *word, size_t size)
 {
@@ -221,6 +222,8 @@ static void add_telling_words(struct buffer *text, const char *bare, size_t widt
         size_t size = (size_t)(end - at);
         if (!size || (*at >= '0' && *at <= '9') || holds_word(common_words, at, size) ||
             holds_word(buffer_text(&seen), at, size))
+            continue;
+        if (holds_word(integer_words, at, size) && at - kept_end > 1)
             continue;
         buffer_printf(&seen, "%.*s ", (int)size, at);
         if (at - kept_end > 2)
