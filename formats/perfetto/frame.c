@@ -6,9 +6,9 @@
 
 #define PACKET_TAG WIRE_TAG(1, WIRE_BYTES)
 
-static uint32_t frame_checksum(struct wire mark, struct wire compressed)
+static uint32_t frame_checksum(uint64_t version, struct wire mark, struct wire compressed)
 {
-    uint32_t checksum = libdeflate_crc32(0, mark.at, wire_size(mark));
+    uint32_t checksum = libdeflate_crc32((uint32_t)version, mark.at, wire_size(mark));
     return libdeflate_crc32(checksum, compressed.at, wire_size(compressed));
 }
 
@@ -25,9 +25,10 @@ size_t frame_write_prefix(uint8_t *target, size_t size)
 void frame_write(struct buffer *block, struct wire mark, struct wire compressed)
 {
     /* Two messages, because one would be packed in the order of its numbers: header last. */
-    Trace__BlockHeader header = {
-        MESSAGE(block_header), .signature = "gpuprof", .version = SCHEMA_VERSION,
-        .checksum = frame_checksum(mark, compressed), .mark = BYTES(mark.at, wire_size(mark))};
+    Trace__BlockHeader header = {MESSAGE(block_header), .signature = "gpuprof",
+                                 .version = SCHEMA_VERSION,
+                                 .checksum = frame_checksum(SCHEMA_VERSION, mark, compressed),
+                                 .mark = BYTES(mark.at, wire_size(mark))};
     Trace__BlockBody body = {MESSAGE(block_body),
                              .compressed_packets = BYTES(compressed.at, wire_size(compressed))};
     size_t size =
@@ -54,7 +55,7 @@ size_t frame_size(struct wire start)
 
 bool frame_parse(struct wire block, struct frame *frame)
 {
-    *frame = (struct frame){0};
+    *frame = (struct frame){.mark = {block.at, block.at}};
     struct wire_field packet, field;
     bool whole = wire_next(&block, &packet);
     while (wire_size(packet.bytes)) {
@@ -75,5 +76,5 @@ bool frame_parse(struct wire block, struct frame *frame)
 
 bool frame_is_intact(const struct frame *frame)
 {
-    return frame->checksum == frame_checksum(frame->mark, frame->compressed);
+    return frame->checksum == frame_checksum(frame->version, frame->mark, frame->compressed);
 }
