@@ -15,37 +15,17 @@ void draw_record_only(struct drawing *drawing)
     packets_add_timed(drawing->packets, &packet, event->start_ns);
 }
 
-/* Lets Perfetto show times of day. */
-static void add_wall_clock(struct packets *packets, int64_t offset_ns)
-{
-    Trace__Clock boot = {MESSAGE(clock), .clock_id = SCHEMA_CLOCK_BOOTTIME};
-    Trace__Clock real = {MESSAGE(clock), .clock_id = SCHEMA_CLOCK_REALTIME,
-                         .timestamp = (uint64_t)offset_ns};
-    Trace__Clock *clocks[] = {&boot, &real};
-    Trace__ClockSnapshot snapshot = {MESSAGE(clock_snapshot), .n_clocks = 2, .clocks = clocks};
-    Trace__StatePacket packet = {MESSAGE(state_packet), .clock_snapshot = &snapshot};
-    packets_add_state(packets, &packet);
-}
-
-static void announce_machine(struct packets *packets, const struct event_process *info)
-{
-    if (info->host) {
-        Trace__SystemInfo system = {MESSAGE(system_info), .machine_name = (char *)info->host};
-        Trace__StatePacket packet = {MESSAGE(state_packet), .system_info = &system};
-        packets_add_state(packets, &packet);
-    }
-    /* Other machines' times are already on the first one's clock, and must not be moved again. */
-    if (!packets->sequence->machine_id && info->realtime_offset_ns > 0 &&
-        info->realtime_offset_ns <= SCHEMA_TIME_LIMIT_NS)
-        add_wall_clock(packets, info->realtime_offset_ns);
-}
-
+/* No wall clock is given to Perfetto: it fails on parts whose readings are not in order. */
 void draw_process(struct drawing *drawing)
 {
     struct machine *machine = drawing->process->machine;
-    if (!machine->announced)
-        announce_machine(drawing->packets, &drawing->event->process_info);
-    machine->announced = true;
+    char *host = (char *)drawing->event->process_info.host;
+    if (host && !machine->announced) {
+        Trace__SystemInfo system = {MESSAGE(system_info), .machine_name = host};
+        Trace__StatePacket packet = {MESSAGE(state_packet), .system_info = &system};
+        packets_add_state(drawing->packets, &packet);
+        machine->announced = true;
+    }
     tracks_process(drawing);
     draw_record_only(drawing);
 }

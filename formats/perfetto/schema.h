@@ -13,7 +13,6 @@
 #define SCHEMA_TIME_LIMIT_NS ((INT64_C(1) << 62) - 1)
 
 enum {
-    SCHEMA_CLOCK_REALTIME = 1,
     SCHEMA_CLOCK_BOOTTIME = 6,
     /* Incremental clocks, private to a sequence. Each block starts them at 0. */
     SCHEMA_CLOCK_FIRST = 64,

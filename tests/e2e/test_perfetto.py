@@ -41,8 +41,9 @@ class Scenes(harness.Case):
             trace, SLICES, ARROWS,
             "select gpu, name, architecture from gpu order by gpu",
             "select pid, name from process where pid order by pid",
-            """select t.name, gpu_id, pid, count(*) from gpu_slice s join process using (upid)
-               join gpu_track t on t.id = s.track_id where s.name glob 'void*' group by t.id
+            """select t.name, extract_arg(t.dimension_arg_set_id, 'gpu'), pid, count(*)
+               from gpu_slice s join process using (upid)
+               join track t on t.id = s.track_id where s.name glob 'void*' group by t.id
                order by pid""",
             """select t.name, ts, value from counter c join counter_track t on t.id = track_id
                where c.id in (select max(id) from counter group by track_id, ts) order by 1, 2""",

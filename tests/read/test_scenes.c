@@ -48,7 +48,7 @@ static void start_process(const char *path, uint32_t number, int32_t pid, const 
                               .rank = -1,
                               .host = host,
                               .command = "app --fast",
-                              .realtime_offset_ns = 1700000000 * NS_PER_S - base_ns});
+                              .realtime_offset_ns = 1700000000 * NS_PER_S - base_ns - pid});
     DESCRIBE(CONFIG, .config = {(const uint8_t *)"\x18\x2a", 2, false, false, false});
 }
 
