@@ -20,6 +20,7 @@ enum place {
     IN_DEVICE,
     IN_EVENT,
     IN_ARGUMENTS,
+    IN_IGNORED_EVENT,
     PLACE_COUNT
 };
 
@@ -106,7 +107,8 @@ static const struct field whole_document = {IN_NOTHING, "", FIELD_OBJECT, IN_DOC
 
 enum {
     KEY_SIZE_LIMIT = 32,
-    EXPONENT_LIMIT = 1000
+    EXPONENT_LIMIT = 1000,
+    SAFE_DIGITS = 18
 };
 
 /* An open object or array. */
@@ -160,6 +162,10 @@ static bool parse_scaled(const char *at, const char *end, int scale, int64_t *re
         return false;
     ptrdiff_t places = (point - at) + scale + (last < end ? exponent_of(last + 1, end) : 0);
     int64_t value = 0;
+    /* The whole part alone, where it cannot overflow: most numbers are no more than that. */
+    if (point - at <= SAFE_DIGITS && places >= point - at)
+        for (places -= point - at; at < point; at++)
+            value = value * 10 + (*at - '0');
     for (; places >= 0; places--) {
         at += at == point && at < last;
         int digit = at < last ? *at++ - '0' : 0;
@@ -225,12 +231,18 @@ static void kineto_store_number(struct kineto *kineto, const struct json_token *
 
 static int kineto_store_metric(struct kineto *kineto, const struct json_token *token)
 {
-    char text[KINETO_WORD_SIZE];
+    char text[KINETO_WORD_SIZE], *end;
     token_copy(token, text, sizeof text);
-    double value = strtod_l(text, NULL, kineto->plain_locale);
-    if (token->type != JSON_NUMBER || !isfinite(value))
+    double value = strtod_l(text, &end, kineto->plain_locale);
+    if (end == text || *end || !isfinite(value))
         return 0;
     return kineto_record_add_value(&kineto->trace, &kineto->record, kineto->metric, value);
+}
+
+/* Flows are a third of a trace's events, and say nothing that correlations do not. */
+static bool is_flow(const struct kineto_record *record)
+{
+    return record->words[KINETO_PHASE][0] == 's' || record->words[KINETO_PHASE][0] == 'f';
 }
 
 static int kineto_store(struct kineto *kineto, struct level *level, const struct json_token *token)
@@ -249,6 +261,8 @@ static int kineto_store(struct kineto *kineto, struct level *level, const struct
         break;
     case FIELD_WORD:
         token_copy(token, kineto->record.words[field->slot], KINETO_WORD_SIZE);
+        if (field->slot == KINETO_PHASE && is_flow(&kineto->record))
+            level->place = IN_IGNORED_EVENT;
         break;
     case FIELD_NAME:
         token_copy(token, kineto->record.name, sizeof kineto->record.name);

@@ -151,7 +151,7 @@ static bool build_wait(struct kineto_trace *trace, const struct kineto_record *r
     event->name = NULL;
     event->wait.cuda_event = record_u32(record, KINETO_CUDA_EVENT);
     place_on_device(trace, record, event);
-    return true;
+    return event->end_ns > 0;
 }
 
 static bool build_kernel(struct kineto_trace *trace, const struct kineto_record *record,
@@ -337,11 +337,15 @@ static int put_meaning(struct kineto_trace *trace, const struct kineto_record *r
     return meaning->build(trace, record, &event) ? foreign_put(&trace->foreign, &event) : 0;
 }
 
-/* Rows of GPUs have names too, under other pids. Threads are named "thread 12 (python3)". */
+/*
+ * Names may come before the pid is known. Rows of GPUs have them too: the program's own, and
+ * "stream 7" where a thread has "thread 12 (python3)".
+ */
 static int put_metadata(struct kineto_trace *trace, const struct kineto_record *record)
 {
     const char *label = record->words[KINETO_LABEL];
-    if (!trace->process.pid || record_signed(record, KINETO_PID) != trace->process.pid)
+    int64_t pid = record_signed(record, KINETO_PID);
+    if (trace->process.pid ? pid != trace->process.pid : pid <= 0)
         return 0;
     if (strcmp(record->name, "process_name") == 0)
         return foreign_name(&trace->foreign, 0, 0, label);

@@ -125,6 +125,15 @@ START_TEST(the_spellings_of_2021_are_read)
 }
 END_TEST
 
+START_TEST(names_may_come_before_their_threads)
+{
+    struct imported trace = import_text(
+        "[{\"ph\":\"M\",\"name\":\"thread_name\",\"pid\":9,\"tid\":3,\"args\":{\"name\":\"io\"}},"
+        "{\"ph\":\"X\",\"cat\":\"cpu_op\",\"name\":\"o\",\"pid\":9,\"tid\":3,\"ts\":1}]");
+    ck_assert_str_eq(imported_event(&trace, EVENT_THREAD, 0)->name, "io");
+}
+END_TEST
+
 START_TEST(times_are_exact_however_they_are_spelled)
 {
     static const struct {
@@ -249,7 +258,7 @@ END_TEST
 SUITE(a_kernel_keeps_its_nanoseconds_and_its_launch, copies_waits_and_overheads_get_their_kinds,
       only_the_devices_allocator_events_are_kept, counter_ranges_have_named_values,
       the_process_its_threads_and_the_used_device_are_described, the_spellings_of_2021_are_read,
-      times_are_exact_however_they_are_spelled,
+      names_may_come_before_their_threads, times_are_exact_however_they_are_spelled,
       impossible_times_are_counted_and_zero_times_are_untimed,
       bare_words_and_trailing_commas_lose_nothing_wherever_they_fall,
       an_event_with_bad_syntax_is_skipped_and_told,
