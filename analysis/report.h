@@ -242,6 +242,7 @@ struct report_line {
 struct report_capture {
     bool complete;
     bool empty; /* no call, GPU work or NVTX event */
+    bool window_never_opened;
     const char *collector, *program;
     int64_t lost_events, processes, span_ns;
     int64_t kernels, copies, memsets, calls, ranges, marks;

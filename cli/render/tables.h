@@ -34,6 +34,8 @@ struct column {
     enum column_type type;
     size_t offset;
     enum column_need need;
+    bool kernel_name;    /* people are shown a short form */
+    size_t whole_offset; /* unless 0: people also see the share of the time that is there */
 };
 
 enum table_shape {
@@ -54,12 +56,14 @@ struct table {
     size_t row_count; /* after --top */
     size_t left_out;  /* by --top */
     bool blank;       /* it would tell a person nothing */
+    bool unasked;     /* outside the sections, but JSON always has it; also blank */
 };
 
 /* Zeroed is everything. */
 struct table_view {
     uint32_t sections; /* bits from tables_section_bit() */
     size_t top;        /* the most rows of a list of names */
+    bool overview;     /* only the main tables, and without `top` only their first few rows */
 };
 
 /* The report's tables in turn, each after the one that holds it in JSON. False past the last. */
@@ -90,6 +94,9 @@ struct cell table_cell(const struct table *table, size_t row, const struct colum
 /* Appends a cell as people read it: with its unit, "-" if unknown, and safe on a terminal. */
 void table_add_cell_text(const struct table *table, size_t row, const struct column *column,
                          struct buffer *text);
+
+/* The column with a key, or NULL. */
+const struct column *table_column(const struct table *table, const char *key);
 
 /* Whether people should see a column: it is meant for them, and some row knows its value. */
 bool table_shows_column(const struct table *table, const struct column *column);

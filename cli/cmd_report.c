@@ -1,0 +1,272 @@
+/* gpuprof report: where the time went, and what to do about it. */
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/stat.h>
+
+#include "base/macros.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "cli/command.h"
+#include "cli/output.h"
+#include "cli/render/csv.h"
+#include "cli/render/json.h"
+#include "cli/render/text.h"
+#include "cli/report_load.h"
+
+enum {
+    TEXT_TOP = 20,
+    ITEM_LIMIT = 64
+};
+
+static const struct format {
+    const char *name; /* also the ending of a file that implies it */
+    int (*render)(const struct report *, const struct table_view *, FILE *, struct error *);
+} formats[] = {
+    {"text", text_render},
+    {"json", json_render},
+    {"csv", csv_render},
+};
+
+struct request {
+    const struct format *format;
+    struct table_view view;
+    bool all_sections;
+    size_t order;
+    struct analysis_options analysis;
+    struct buffer devices, pids; /* of uint32_t */
+    struct settings settings;
+};
+
+static int report_add_section(struct request *request, const char *name, struct error *error)
+{
+    uint32_t bit = tables_section_bit(name);
+    request->view.sections |= bit;
+    request->all_sections |= strcmp(name, "all") == 0;
+    if (bit || strcmp(name, "all") == 0)
+        return 0;
+    struct suggestion suggestion = {.typed = name};
+    struct buffer names = {0};
+    for (const char *const *section = tables_sections; *section; section++) {
+        text_suggest(&suggestion, *section);
+        buffer_printf(&names, ", %s", *section);
+    }
+    if (suggestion.best)
+        error_set(error, "'%s' is not a section; did you mean '%s'?", name, suggestion.best);
+    else
+        error_set(error, "'%s' is not a section; choose from all%s", name, buffer_text(&names));
+    buffer_free(&names);
+    return -1;
+}
+
+static int report_add_number(struct buffer *numbers, const char *text, struct error *error)
+{
+    uint64_t value;
+    if (units_parse_count(text, INT32_MAX, &value, error) < 0)
+        return -1;
+    buffer_add(numbers, &(uint32_t){(uint32_t)value}, sizeof(uint32_t));
+    return numbers->failed ? error_no_memory(error) : 0;
+}
+
+/* For the flags that may be repeated, and take lists with commas. */
+static int report_add_items(struct request *request, const struct setting_flag *option,
+                            struct error *error)
+{
+    bool sections = strcmp(option->flag, "section") == 0;
+    struct buffer *numbers = strcmp(option->flag, "pid") == 0 ? &request->pids : &request->devices;
+    for (const char *rest = option->value;; rest++) {
+        char item[ITEM_LIMIT];
+        size_t size = strcspn(rest, ",");
+        snprintf(item, sizeof item, "%.*s", (int)MIN(size, sizeof item), rest);
+        if ((sections ? report_add_section(request, item, error)
+                      : report_add_number(numbers, item, error)) < 0)
+            return -1;
+        rest += size;
+        if (!*rest)
+            return 0;
+    }
+}
+
+static int report_take_option(struct request *request, const struct setting_flag *option,
+                              struct error *error)
+{
+    const char *flag = option->flag, *value = option->value;
+    struct analysis_options *analysis = &request->analysis;
+    if (strcmp(flag, "section") == 0 || strcmp(flag, "device") == 0 || strcmp(flag, "pid") == 0)
+        return report_add_items(request, option, error);
+    if (strcmp(flag, "from") == 0)
+        return units_parse_duration(value, &analysis->from_ns, error);
+    if (strcmp(flag, "to") == 0)
+        return units_parse_duration(value, &analysis->to_ns, error);
+    if (strcmp(flag, "top") == 0) {
+        uint64_t top;
+        if (units_parse_count(value, INT32_MAX, &top, error) < 0)
+            return -1;
+        request->view.top = top ? (size_t)top : SIZE_MAX;
+    } else if (strcmp(flag, "frame") == 0 || strcmp(flag, "step") == 0) {
+        analysis->frame_glob = value;
+    } else if (strcmp(flag, "collective") == 0) {
+        analysis->collectives.items[analysis->collectives.count++] = (char *)value;
+    }
+    return 0;
+}
+
+static int report_choose_format(struct request *request, const struct arguments *arguments,
+                                struct error *error)
+{
+    const char *names[COUNT_OF(formats) + 1] = {0};
+    for (size_t i = 0; i < COUNT_OF(formats); i++)
+        names[i] = formats[i].name;
+    int chosen = arguments_choice(arguments, "format", names, error);
+    if (chosen < 0)
+        return -1;
+    request->format = &formats[chosen];
+    const char *ending = strrchr(arguments_value(arguments, "output", ""), '.');
+    for (size_t i = 0; ending && !arguments_has(arguments, "format") && names[i]; i++)
+        if (strcasecmp(ending + 1, names[i]) == 0)
+            request->format = &formats[i];
+
+    struct table_view *view = &request->view;
+    if (request->format->render == text_render) {
+        view->overview = !view->sections && !request->all_sections;
+        if (!view->overview && !view->top)
+            view->top = TEXT_TOP;
+    }
+    if (request->all_sections)
+        view->sections = 0;
+    return 0;
+}
+
+static int report_check_request(const struct request *request, const struct arguments *arguments,
+                                struct error *error)
+{
+    const struct analysis_options *analysis = &request->analysis;
+    if (analysis->frame_glob && analysis->frame_kernel_glob)
+        return error_set(error, "--frame and --frame-kernel each say what a frame is; give one");
+    if (arguments_has(arguments, "to") && analysis->to_ns <= analysis->from_ns)
+        return error_set(error, "--to must be later than --from; both count from the first event");
+    const char *output = arguments_value(arguments, "output", NULL);
+    struct stat written, read;
+    bool exists = output && stat(output, &written) == 0;
+    for (const char **path = arguments->operands; *path; path++) {
+        if (stat(*path, &read) < 0)
+            continue;
+        if (exists && S_ISREG(read.st_mode) && read.st_dev == written.st_dev &&
+            read.st_ino == written.st_ino)
+            return error_set(error, "%s is the trace itself; give -o another name", output);
+        if (S_ISFIFO(read.st_mode) && selection_is_set(analysis->selection))
+            return error_set(
+                error, "%s is a pipe, and a selection reads its trace twice; save it to a file",
+                *path);
+    }
+    return 0;
+}
+
+static int report_parse(struct request *request, const struct arguments *arguments,
+                        struct error *error)
+{
+    static const char *const groupings[] = {"name", "launch-config", NULL};
+    struct analysis_options *analysis = &request->analysis;
+    if (!(analysis->collectives.items = calloc(arguments->option_count + 1, sizeof(char *))))
+        return error_no_memory(error);
+    for (size_t i = 0; i < arguments->option_count; i++)
+        if (report_take_option(request, &arguments->options[i], error) < 0)
+            return error_prefix(error, "--%s", arguments->options[i].flag);
+    int grouping = arguments_choice(arguments, "group-by", groupings, error);
+    int order = grouping < 0 ? -1 : arguments_choice(arguments, "sort", tables_orders, error);
+    if (order < 0 || report_choose_format(request, arguments, error) < 0 ||
+        settings_load(&request->settings, arguments->settings, arguments->setting_count, false,
+                      error) < 0)
+        return -1;
+    request->order = (size_t)order;
+    analysis->selection = &request->settings.selection;
+    analysis->group_by_launch_config = grouping;
+    analysis->frame_kernel_glob = arguments_value(arguments, "frame-kernel", NULL);
+    analysis->draw_glob = arguments_value(arguments, "draw", NULL);
+    analysis->draw_in_total = arguments_has(arguments, "include-draw");
+    analysis->devices = (const void *)request->devices.data;
+    analysis->device_count = request->devices.size / sizeof(uint32_t);
+    analysis->pids = (const void *)request->pids.data;
+    analysis->pid_count = request->pids.size / sizeof(uint32_t);
+    return report_check_request(request, arguments, error);
+}
+
+static int report_write(const struct request *request, const struct arguments *arguments,
+                        struct error *error)
+{
+    struct output output;
+    if (output_open(&output, arguments_value(arguments, "output", NULL),
+                    arguments_has(arguments, "force"), error) < 0)
+        return -1;
+    struct report *report =
+        report_load(arguments->operands, arguments->operand_count, &request->analysis, error);
+    int result = -1;
+    if (report) {
+        tables_sort(report, request->order);
+        if (request->format->render(report, &request->view, output.stream, error) == 0)
+            result = output_commit(&output, error);
+    }
+    output_abandon(&output);
+    report_free(report);
+    return result;
+}
+
+static int report_run(const struct arguments *arguments, struct error *error)
+{
+    struct request request = {0};
+    int result = report_parse(&request, arguments, error);
+    if (result == 0)
+        result = report_write(&request, arguments, error);
+    settings_free(&request.settings);
+    buffer_free(&request.devices);
+    buffer_free(&request.pids);
+    free(request.analysis.collectives.items);
+    return result;
+}
+
+static const struct command_option options[] = {
+    {"format", 0, "text|json|csv",
+     "the output's format; by default text, or what -o's ending says"},
+    {"output", 'o', "FILE", "write to FILE, and not to stdout"},
+    {"force", 'f', NULL, "overwrite FILE"},
+    {"section", 0, "LIST",
+     "show these in full: all, capture, devices, ranks, advice, kernels, graphs, api, overheads, "
+     "delay, nvtx, idle, gaps, frames, bandwidth, benchmark, memory, gc, counters, unfinished"},
+    {"top", 0, "N", "the most rows in a list of names; 0 is all"},
+    {"sort", 0, "KEY", "order lists by total, count, min, median, p99, max, gpu, idle or name"},
+    {"group-by", 0, "name|launch-config",
+     "a row for each kernel, or for each of its launch shapes"},
+    {"device", 0, "LIST", "only the work and memory of the GPUs with these indexes"},
+    {"pid", 0, "LIST", "only these processes"},
+    {"from", 0, "T", "only what starts this long after the first event, or later"},
+    {"to", 0, "T", "only what starts before this time"},
+    {"frame", 0, "GLOB", "each NVTX range that matches is a frame"},
+    {"step", 0, "GLOB", "the same as --frame"},
+    {"frame-kernel", 0, "GLOB", "a frame runs from one launch of this kernel to the next"},
+    {"draw", 0, "GLOB", "kernels under NVTX ranges that match are draw time, and not compute"},
+    {"include-draw", 0, NULL, "add draw time to the benchmark's total"},
+    {"collective", 0, "GLOB", "count these kernels as collectives too"},
+    {0},
+};
+
+const struct command cmd_report = {
+    .name = "report",
+    .summary = "Show where the time went, and what to do about it",
+    .operands = "FILE...",
+    .min_operands = 1,
+    .max_operands = ANY_NUMBER,
+    .description =
+        "Reads gpuprof's own traces, PyTorch profiler JSON and Nsight Systems SQLite exports, "
+        "plain "
+        "or gzipped. Several files, or a folder, are read as one job, with its ranks side by "
+        "side.\n"
+        "By default the text is an overview; --section shows tables in full. JSON and CSV hold "
+        "everything. The selection flags of 'gpuprof run' apply here afterwards.",
+    .examples = "gpuprof report app.pftrace\n"
+                "gpuprof report app.pftrace --section kernels --group-by launch-config --top 50\n"
+                "gpuprof report trace.json.gz --step ProfilerStep --nvtx-include '*backward*'\n"
+                "gpuprof report job/ --format json -o job.json",
+    .options = options,
+    .setting_groups = SETTINGS_SELECTION,
+    .run = report_run,
+};

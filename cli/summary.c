@@ -1,0 +1,102 @@
+#include "cli/summary.h"
+
+#include <string.h>
+
+#include "base/macros.h"
+#include "base/units.h"
+#include "cli/render/text.h"
+#include "cli/report_load.h"
+
+/* The tables of the summary, and their most rows. */
+static const struct {
+    const char *key;
+    size_t rows;
+    bool only_without_gpu_work;
+} shown[] = {
+    {"devices", 8, false},
+    {"unfinished", 10, false},
+    {"kernels", 5, false},
+    {"bandwidth.per_direction", 5, false},
+    {"api", 5, true},
+    {"nvtx", 3, false},
+    {"memory.first_failure", 1, false},
+    {"kernel_bounds", 3, false},
+};
+
+static void summary_explain_empty(struct page *page, const struct report *report)
+{
+    const struct report_capture *capture = &report->capture;
+    const char *why = "the program made no CUDA call and used no NVTX, as far as could be seen";
+    if (capture->window_never_opened)
+        why = "nothing is recorded outside a capture window";
+    else if (capture->lost_events)
+        why = "its events were lost";
+    else if (report->selection.chose && !report->selection.selected && report->selection.hint)
+        why = "the filters let nothing through";
+    else if (!capture->processes)
+        why =
+            "no process started CUDA or used NVTX. If the program does use the GPU, 'gpuprof "
+            "doctor' checks the driver and CUPTI; a launcher that clears the environment, such as "
+            "sudo or docker, belongs outside 'gpuprof run'";
+    page_printf(page, STYLE_WARNING, 2, "The capture is empty: %s.", why);
+}
+
+static void summary_add_tables(struct page *page, const struct report *report)
+{
+    struct table table;
+    for (size_t cursor = 0; tables_next(report, NULL, &cursor, &table);) {
+        for (size_t i = 0; i < COUNT_OF(shown) && !table.blank; i++) {
+            if (strcmp(table.key, shown[i].key) != 0 ||
+                (shown[i].only_without_gpu_work && report->activity_axis.count))
+                continue;
+            table.left_out = table.row_count - MIN(table.row_count, shown[i].rows);
+            table.row_count -= table.left_out;
+            if (strcmp(table.key, "unfinished") != 0)
+                table.note = NULL;
+            page_end_line(page);
+            text_add_table(page, &table, true);
+        }
+    }
+}
+
+static void summary_add(struct page *page, const struct report *report)
+{
+    const struct report_capture *capture = &report->capture;
+    if (capture->empty)
+        summary_explain_empty(page, report);
+    else
+        text_add_counts(page, report);
+    if (report->activity_axis.count)
+        page_printf(page, STYLE_BOLD, 2, "%s", report->verdict);
+    text_add_selection(page, &report->selection);
+    if (report->counters.count)
+        page_printf(page, STYLE_PLAIN, 2, "Kernels measured with counters: %s.",
+                    units_count(report->counters.count).text);
+    /* The recorded notes were said when they happened. */
+    for (size_t i = 0; i < capture->warnings.count; i++)
+        if (!capture->warnings.rows[i].recorded)
+            page_printf(page, STYLE_WARNING, 2, "warning: %s", capture->warnings.rows[i].text);
+    summary_add_tables(page, report);
+    if (report->advice.count) {
+        page_end_line(page);
+        page_printf(page, STYLE_PLAIN, 2, "Advice (1 of %zu, from 'gpuprof report'): %s",
+                    report->advice.count, report->advice.rows[0].message);
+    }
+}
+
+int summary_print(const char *path, FILE *stream, struct summary_verdict *verdict,
+                  struct error *error)
+{
+    struct report *report = report_load(&path, 1, NULL, error);
+    if (!report)
+        return -1;
+    *verdict = (struct summary_verdict){report->capture.empty, report->capture.complete};
+    int result = 0;
+    if (stream) {
+        struct page page = page_for(stream);
+        summary_add(&page, report);
+        result = page_finish(&page, stream, error);
+    }
+    report_free(report);
+    return result;
+}
