@@ -7,13 +7,14 @@
 #define OF_ELAPSED ".avg.pct_of_peak_sustained_elapsed"
 #define OF_ACTIVE ".avg.pct_of_peak_sustained_active"
 
+/* Where a chip has a _v2, CUPTI calls the plain metric deprecated. */
 static const struct metric_set_member basic[] = {
     {METRIC_DURATION, NULL},
     {"sm__cycles_elapsed.max", NULL},
     {"sm__cycles_active.avg", NULL},
     {"sm__inst_executed.sum", NULL},
     {"sm__warps_active" OF_ACTIVE, NULL},
-    {"sm__pipe_tensor_cycles_active" OF_ELAPSED, NULL},
+    {"sm__pipe_tensor_cycles_active_v2" OF_ELAPSED, "sm__pipe_tensor_cycles_active" OF_ELAPSED},
     {"dram__bytes_read.sum", "dram__bytes_op_read.sum"},
     {"dram__bytes_write.sum", "dram__bytes_op_write.sum"},
     {"gpu__dram_throughput" OF_ELAPSED, NULL},
@@ -65,7 +66,8 @@ static const struct metric_set sets[] = {
 /* No name here is in a set above, since Perfetto keeps one track per name. */
 static const struct metric_set_member sampled[] = {
     {"sm__cycles_active" OF_ELAPSED, NULL},
-    {"sm__pipe_tensor_cycles_active_realtime" OF_ELAPSED, NULL},
+    {"sm__pipe_tensor_cycles_active_realtime_v2" OF_ELAPSED,
+     "sm__pipe_tensor_cycles_active_realtime" OF_ELAPSED},
     {"dram__read_throughput" OF_ELAPSED, NULL},
     {"dram__write_throughput" OF_ELAPSED, NULL},
     {"pcie__read_bytes.sum.per_second", "PCI.TriageCompute.pcie__read_bytes.sum.per_second"},
