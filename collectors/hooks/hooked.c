@@ -179,3 +179,18 @@ void hooked_waited(struct hooked_call *call, enum wait_type type, cudaStream_t s
     event->wait.type = type;
     capture_event(event);
 }
+
+void hooked_resetting(struct hooked_call *call)
+{
+    /* The driver knows no device for a thread without a context, while the runtime does. */
+    cudaError_t before = call->runtime->peek_error();
+    if (call->runtime->get_device(&call->place.ordinal) != cudaSuccess)
+        call->place.ordinal = -1;
+    runtime_restore_error(call->runtime, before);
+    timing_close_device(call->place.ordinal);
+}
+
+void hooked_reset(struct hooked_call *call)
+{
+    capture_release_device(place_device_number(call->place.ordinal), call->work.event.correlation);
+}

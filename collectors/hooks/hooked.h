@@ -48,3 +48,7 @@ void hooked_decide(struct hooked_call *call, enum activity_class activity, bool 
 
 /* After a wait; `stream` counts only for the types that name one. */
 void hooked_waited(struct hooked_call *call, enum wait_type type, cudaStream_t stream);
+
+/* Before and after a device reset, which destroys our events and the program's memory. */
+void hooked_resetting(struct hooked_call *call);
+void hooked_reset(struct hooked_call *call);

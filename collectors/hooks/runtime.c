@@ -56,6 +56,7 @@ static void runtime_resolve(struct runtime *runtime, void *library, const char *
     }
     runtime->register_binary = runtime_symbol(library, "__cudaRegisterFatBinary", version);
     runtime->get_device_count = dlsym(library, "cudaGetDeviceCount");
+    runtime->get_device = dlsym(library, "cudaGetDevice");
     runtime->free = dlsym(library, "cudaFree");
     runtime->peek_error = dlsym(library, "cudaPeekAtLastError");
     runtime->take_error = dlsym(library, "cudaGetLastError");

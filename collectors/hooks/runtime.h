@@ -36,6 +36,7 @@ struct runtime {
     runtime_function *hooked[HOOK_COUNT][2]; /* the plain form, and the per-thread twin */
     void **(*register_binary)(void *binary);
     cudaError_t (*get_device_count)(int *count);
+    cudaError_t (*get_device)(int *ordinal);
     cudaError_t (*free)(void *address);
     cudaError_t (*peek_error)(void);
     cudaError_t (*take_error)(void);

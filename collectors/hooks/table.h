@@ -254,8 +254,8 @@ PLAIN(ONLY_12, NONE, cudaEventElapsedTime_v2, (float *ms, cudaEvent_t start, cud
 PLAIN(BOTH, NONE, cudaEventDestroy, (cudaEvent_t event), (event))
 
 /* Devices, and the other calls with which programs usually start. */
-HOOK(BOTH, NONE, cudaDeviceReset, (void), (), timing_close_device(), NOTHING)
-HOOK(ONLY_12, NONE, cudaThreadExit, (void), (), timing_close_device(), NOTHING)
+HOOK(BOTH, NONE, cudaDeviceReset, (void), (), hooked_resetting(call), hooked_reset(call))
+HOOK(ONLY_12, NONE, cudaThreadExit, (void), (), hooked_resetting(call), hooked_reset(call))
 HOOK(UNDECLARED, NONE, cudaProfilerStart, (void), (), capture_profiler_api(true), NOTHING)
 HOOK(UNDECLARED, NONE, cudaProfilerStop, (void), (), NOTHING, capture_profiler_api(false))
 PLAIN(BOTH, NONE, cudaGetDeviceCount, (int *count), (count))

@@ -287,13 +287,11 @@ void timing_finish(void)
     timing_read_all(true);
 }
 
-void timing_close_device(void)
+void timing_close_device(int ordinal)
 {
-    /* A thread with no context yet resets the first device. */
-    int ordinal = place_current_ordinal();
     pthread_mutex_lock(&reading);
     for (struct timeline *timeline = timelines; timeline; timeline = timeline->next) {
-        if (timeline->ordinal == MAX(ordinal, 0))
+        if (timeline->ordinal == ordinal)
             timing_read(timeline, true);
     }
     pthread_mutex_unlock(&reading);

@@ -27,5 +27,5 @@ void timing_cancel(struct timer *timer);
 void timing_flush(void);
 /* Also delivers the rest, as untimed. */
 void timing_finish(void);
-/* The same for the current device, whose events are about to be destroyed with its context. */
-void timing_close_device(void);
+/* The same for a device whose events are about to be destroyed with its context. */
+void timing_close_device(int ordinal);
