@@ -53,15 +53,15 @@ struct counter_set {
 
 /* Blocks of memory that are freed together. */
 struct scratch {
-    struct buffer blocks;
+    void **blocks;
+    size_t count, capacity;
     bool failed;
 };
 
 static void *scratch_keep(struct scratch *scratch, void *block)
 {
-    buffer_add(&scratch->blocks, &block, sizeof block);
-    if (block && !scratch->blocks.failed)
-        return block;
+    if (block && ARRAY_RESERVE(scratch->blocks, scratch->capacity, scratch->count + 1))
+        return scratch->blocks[scratch->count++] = block;
     free(block);
     scratch->failed = true;
     return NULL;
@@ -69,10 +69,9 @@ static void *scratch_keep(struct scratch *scratch, void *block)
 
 static void scratch_free(struct scratch *scratch)
 {
-    void **blocks = (void **)scratch->blocks.data;
-    for (size_t i = 0; !scratch->blocks.failed && i < scratch->blocks.size / sizeof *blocks; i++)
-        free(blocks[i]);
-    buffer_free(&scratch->blocks);
+    while (scratch->count)
+        free(scratch->blocks[--scratch->count]);
+    free(scratch->blocks);
 }
 
 static const struct known *find_metric(const struct known_process *process, uint64_t id,
@@ -235,7 +234,9 @@ void draw_counters(struct drawing *drawing)
     bool apart = use->process != event->process && event->start_ns < use->end_ns;
     if (sampled)
         apart = process->samples_apart |= apart;
-    bool follows_on = sampled && !apart && use->end_ns == event->start_ns && use->end_ns;
+    /* A second row at one time would count in the GPU Compute tab's averages. */
+    bool follows_on =
+        !apart && use->process == event->process && use->end_ns == event->start_ns && use->end_ns;
     if (!apart)
         *use = (struct counter_use){event->process, MAX(use->end_ns, event->end_ns)};
 

@@ -211,7 +211,7 @@ void draw_kernel(struct drawing *drawing)
     args_start(&args, true);
     if (drawing->shape->grid_varies)
         describe_grid(drawing, &args);
-    /* On every launch it would add a fifth to the file. */
+    /* It never repeats, so it does not compress: only chosen launches show it. */
     if (event->flags & (EVENT_SELECTED | EVENT_REPLAYED))
         args_unless_zero(&args, ARG_LAUNCH, event->launch);
     Trace__Dim3 grid = dim3(event->kernel.grid), block = dim3(event->kernel.block);

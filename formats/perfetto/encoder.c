@@ -126,7 +126,7 @@ static void make_key(struct buffer *key, const struct event *event, struct shape
     const char *texts[FIELDS_MAX_TEXTS];
     parts->number_count = fields_get_numbers(event, parts->numbers);
     parts->text_count = fields_get_texts(event, texts);
-    /* Like every other number, the kind fits 32 bits: the rest says how the key is laid out. */
+    /* Above the kind, the key's first number says how the rest is laid out. */
     uint64_t layout = parts->number_count;
     for (size_t i = 0; i < parts->text_count; i++)
         layout |= (uint64_t)(texts[i] != NULL) << (8 + i);

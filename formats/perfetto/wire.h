@@ -36,10 +36,15 @@ static inline size_t wire_size(struct wire wire)
     return (size_t)(wire.end - wire.at);
 }
 
-static inline bool wire_varint(struct wire *wire, uint64_t *value)
+static inline __attribute__((always_inline)) bool wire_varint(struct wire *wire, uint64_t *value)
 {
     if (LIKELY(wire->at != wire->end && *wire->at < 0x80)) {
         *value = *wire->at++;
+        return true;
+    }
+    if (wire_size(*wire) >= 2 && wire->at[1] < 0x80) {
+        *value = (uint64_t)(wire->at[0] & 0x7f) | (uint64_t)wire->at[1] << 7;
+        wire->at += 2;
         return true;
     }
     *value = 0;
@@ -67,7 +72,7 @@ static inline __attribute__((always_inline)) bool wire_next(struct wire *wire,
                                                             struct wire_field *field)
 {
     *field = (struct wire_field){0};
-    if (!wire_varint(wire, &field->tag))
+    if (wire->at == wire->end || !wire_varint(wire, &field->tag))
         return false;
     unsigned type = field->tag & 7;
     if (type == WIRE_VARINT)

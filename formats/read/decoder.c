@@ -28,6 +28,7 @@ struct decoder {
     uint64_t segment;
     struct interned *interned; /* by iid */
     size_t interned_capacity, interned_bytes;
+    struct buffer iids; /* that were set */
 
     /* Of the block. */
     struct table clocks; /* by sequence */
@@ -57,13 +58,14 @@ struct decoder *decoder_new(struct intake *intake)
 
 static void forget_interned(struct decoder *decoder)
 {
-    for (size_t i = 0; i < decoder->interned_capacity; i++) {
-        free(decoder->interned[i].shape);
-        free(decoder->interned[i].name);
+    const uint32_t *iids = (const uint32_t *)decoder->iids.data;
+    for (size_t i = 0; i < decoder->iids.size / sizeof *iids; i++) {
+        struct interned *interned = &decoder->interned[iids[i]];
+        free(interned->shape);
+        free(interned->name);
+        *interned = (struct interned){0};
     }
-    free(decoder->interned);
-    decoder->interned = NULL;
-    decoder->interned_capacity = decoder->interned_bytes = 0;
+    decoder->iids.size = decoder->interned_bytes = 0;
 }
 
 void decoder_free(struct decoder *decoder)
@@ -71,6 +73,8 @@ void decoder_free(struct decoder *decoder)
     if (!decoder)
         return;
     forget_interned(decoder);
+    free(decoder->interned);
+    buffer_free(&decoder->iids);
     table_clear(&decoder->clocks);
     buffer_free(&decoder->name);
     buffer_free(&decoder->items);
@@ -91,7 +95,9 @@ static struct interned *make_interned(struct decoder *decoder, uint64_t iid, siz
                   DECODER_IID_LIMIT, DECODER_INTERNED_BYTES_LIMIT >> 20);
         return NULL;
     }
-    if (!ARRAY_RESERVE(decoder->interned, decoder->interned_capacity, iid + 1)) {
+    if (ARRAY_RESERVE(decoder->interned, decoder->interned_capacity, iid + 1))
+        buffer_add(&decoder->iids, &(uint32_t){(uint32_t)iid}, sizeof(uint32_t));
+    if (iid >= decoder->interned_capacity || decoder->iids.failed) {
         error_no_memory(error);
         return NULL;
     }
@@ -167,7 +173,7 @@ static int read_interned_data(struct decoder *decoder, struct wire message, stru
     return 0;
 }
 
-/* Returns whether the name is known. `begins` is set for the start of a slice. */
+/* Returns false if the name was in a skipped block. `begins` is set for the start of a slice. */
 static bool read_track_event(struct decoder *decoder, struct wire message, bool *begins)
 {
     struct event *event = &decoder->event;
@@ -265,7 +271,7 @@ static int read_event(struct decoder *decoder, const struct packet *packet, stru
         return -1;
 
     bool begins = false;
-    if (!read_track_event(decoder, packet->track_event, &begins))
+    if (event->phase != EVENT_FINISH && !read_track_event(decoder, packet->track_event, &begins))
         event->name = "(name lost)";
     read_work(event, packet->work, &record.duration_ns);
     event->start_ns = valid_time(packet->time);

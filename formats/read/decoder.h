@@ -5,7 +5,7 @@
 #include "formats/read/intake.h"
 
 enum {
-    /* For the shapes and names of one segment; the encoder starts a new one at a tenth of this. */
+    /* For the shapes and names of one segment; the encoder starts a new one at 6 MiB. */
     DECODER_INTERNED_BYTES_LIMIT = 128 << 20,
     DECODER_IID_LIMIT = 1 << 20,
     DECODER_SEQUENCE_LIMIT = 1 << 16

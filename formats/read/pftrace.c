@@ -13,6 +13,8 @@
 enum {
     READ_SIZE = 128 * 1024,
     FIRST_INFLATED_SIZE = 512 * 1024,
+    /* Past this many bytes of unsound blocks, the next is no longer sought inside each. */
+    SEARCH_BYTES_LIMIT = 256 << 20,
     FRAME_START_SIZE = FRAME_PREFIX_LIMIT + FRAME_SIGNATURE_SIZE
 };
 
@@ -27,12 +29,13 @@ struct reading {
     struct buffer packets;
     uint64_t skipped_bytes; /* before the last good block */
     uint64_t gap_bytes;     /* since then */
+    uint64_t unsound_bytes;
     bool cut;
 };
 
 bool pftrace_recognises(const uint8_t *head, size_t size)
 {
-    return memmem(head, MIN(size, FRAME_START_SIZE), FRAME_SIGNATURE, FRAME_SIGNATURE_SIZE);
+    return memmem(head, size, FRAME_SIGNATURE, FRAME_SIGNATURE_SIZE);
 }
 
 static struct wire unread(const struct reading *reading)
@@ -126,13 +129,16 @@ static const uint8_t *find_signature(struct wire bytes, size_t from)
 }
 
 /* Moves on by at least a byte, to where the next block could start. */
-static void skip_damage(struct reading *reading)
+static void skip_damage(struct reading *reading, size_t claimed_size)
 {
     struct wire bytes = unread(reading);
     const uint8_t *signature = find_signature(bytes, 0);
     size_t distance = signature ? (size_t)(signature - bytes.at) : wire_size(bytes);
     size_t margin = signature ? FRAME_PREFIX_LIMIT : FRAME_START_SIZE;
     size_t step = distance > margin ? distance - margin : 1;
+    reading->unsound_bytes += claimed_size;
+    if (reading->unsound_bytes > SEARCH_BYTES_LIMIT)
+        step = MAX(step, claimed_size);
     reading->used += step;
     reading->gap_bytes += step;
 }
@@ -151,7 +157,7 @@ static int read_block(struct reading *reading, struct error *error)
     bool sound = size && whole && frame_parse(block, &frame) && frame_is_intact(&frame);
     bool last = size && !whole && !find_signature(block, FRAME_START_SIZE);
     if (!sound && !last) {
-        skip_damage(reading);
+        skip_damage(reading, wire_size(block));
         return 0;
     }
     if (last) {
