@@ -31,7 +31,7 @@ static bool hooks_settle(const struct runtime *runtime)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, hooked_name_calls);
-    capture_begin_hooks(false);
+    capture_begin();
     struct event start_up = {.kind = EVENT_OVERHEAD,
                              .name = "CUDA start-up",
                              .device = EVENT_NO_DEVICE,

@@ -100,19 +100,23 @@ static CUresult timing_poll(const struct timer *timer, struct busy_streams *busy
     return result;
 }
 
+static void timing_leave_context(void)
+{
+    CUcontext context;
+    place_driver()->cuCtxPopCurrent(&context);
+}
+
 /* A context that was destroyed through the driver took its events along. */
 static bool timing_enter_context(const struct timeline *timeline)
 {
     const struct place_driver *cuda = place_driver();
     unsigned long long id;
-    return cuda->cuCtxGetId(timeline->context, &id) == CUDA_SUCCESS && id == timeline->context_id &&
-           cuda->cuCtxPushCurrent(timeline->context) == CUDA_SUCCESS;
-}
-
-static void timing_leave_context(void)
-{
-    CUcontext context;
-    place_driver()->cuCtxPopCurrent(&context);
+    if (cuda->cuCtxPushCurrent(timeline->context) != CUDA_SUCCESS)
+        return false;
+    if (cuda->cuCtxGetId(timeline->context, &id) == CUDA_SUCCESS && id == timeline->context_id)
+        return true;
+    timing_leave_context();
+    return false;
 }
 
 /* Delivers what it can of `pending`, or all of it if `last`, and moves those timers to `done`. */

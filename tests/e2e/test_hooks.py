@@ -1,8 +1,13 @@
 """The hook collector on the simulator."""
 import os
 import signal
+import sys
+import unittest
 
 import harness
+
+sys.path.insert(0, str(harness.ROOT / "tests/apps"))
+import expectations  # noqa: E402
 
 SCENES = harness.PROGRAMS / "sim_hooks"
 HOOKS = ["--collector", "hooks"]
@@ -28,6 +33,17 @@ class Hooks(harness.Case):
         calls = counts(report["api"])
         self.assertEqual({name: calls.get(name) for name in BASIC_CALLS}, BASIC_CALLS)
         self.assertNotIn("cudaGetDeviceCount", calls, "a call of the profiler's own")
+
+    @unittest.skipUnless((harness.APPS / "scenes").exists(), "built without nvcc")
+    def test_every_app_gives_what_it_gives_under_cupti(self):
+        for name, app in expectations.APPS.items():
+            if "hooks" not in app.collectors:
+                continue
+            with self.subTest(name):
+                trace, done = self.record(*app.command(harness.APPS), flags=HOOKS, env=app.env,
+                                          sim=True)
+                self.assertEqual(done.stdout, app.output)
+                self.assertEqual(expectations.differences(app, self.report(trace), "hooks"), [])
 
     def test_work_is_timed_and_follows_its_call(self):
         trace, _ = self.record(SCENES, "basic", flags=HOOKS, sim=True,

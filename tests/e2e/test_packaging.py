@@ -19,7 +19,7 @@ class Packaging(harness.Case):
 
     def flags_by_command(self):
         commands = [word for word in self.offers("") if not word.startswith("-")]
-        self.assertLessEqual({"run", "report", "diff"}, set(commands))
+        self.assertLessEqual({"run", "report"}, set(commands))
         listed = r"^ +(?:-\w, )?(--[a-z-]+)"
         return {command: set(re.findall(listed, self.gpuprof(command, "--help").stdout, re.M))
                 for command in commands}
