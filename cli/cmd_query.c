@@ -1,0 +1,158 @@
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/text.h"
+#include "cli/command.h"
+#include "cli/export_sqlite.h"
+#include "cli/output.h"
+#include "cli/row_writer.h"
+
+static const struct command_option options[] = {
+    {"format", 0, "text|csv|json", "how to write the rows (default: text)"},
+    {"output", 'o', "FILE", "write to this file and not to stdout"},
+    {"force", 'f', NULL, "replace the output if it exists"},
+    {0},
+};
+
+/* Only these are filled, which saves most of the time. */
+static uint32_t tables_named_in(const char *sql)
+{
+    uint32_t tables = 0;
+    for (size_t table = 0; table < EXPORT_TABLE_COUNT; table++)
+        if (strcasestr(sql, export_table_name(table)))
+            tables |= 1u << table;
+    return tables;
+}
+
+static int query_fail(sqlite3 *db, const char *sql, struct error *error)
+{
+    const char *cause = sqlite3_errmsg(db);
+    bool wrong_table = text_starts_with(cause, "no such table");
+    bool wrong_column = text_starts_with(cause, "no such column");
+    struct buffer cure = {0};
+    for (size_t table = 0; table < EXPORT_TABLE_COUNT; table++) {
+        if (wrong_table)
+            buffer_printf(&cure, "%s%s", table ? ", " : "; there are ", export_table_name(table));
+        if (!wrong_column || !(tables_named_in(sql) >> table & 1))
+            continue;
+        buffer_printf(&cure, "; %s has", export_table_name(table));
+        struct export_column column;
+        for (size_t i = 0; export_column_at(table, i, &column); i++)
+            buffer_printf(&cure, "%s %s", i ? "," : "", column.name);
+    }
+    error_set(error, "in the SQL: %s%s", cause, buffer_text(&cure));
+    buffer_free(&cure);
+    return -1;
+}
+
+static struct export_value value_at(sqlite3_stmt *row, int column)
+{
+    switch (sqlite3_column_type(row, column)) {
+    case SQLITE_NULL:
+        return (struct export_value){.type = EXPORT_NULL};
+    case SQLITE_INTEGER:
+        return (struct export_value){EXPORT_INTEGER, .integer = sqlite3_column_int64(row, column)};
+    case SQLITE_FLOAT:
+        return (struct export_value){EXPORT_REAL, .real = sqlite3_column_double(row, column)};
+    default: {
+        const char *text = (const char *)sqlite3_column_text(row, column);
+        return (struct export_value){EXPORT_TEXT, .text = text ? text : ""};
+    }
+    }
+}
+
+/* Returns SQLite's last status. */
+static int query_step(sqlite3_stmt *statement, enum row_format format, FILE *stream)
+{
+    int status = sqlite3_step(statement), count = sqlite3_column_count(statement);
+    if (count == 0 || (status != SQLITE_ROW && status != SQLITE_DONE))
+        return status;
+    struct export_value *values = calloc((size_t)count, sizeof *values);
+    if (!values)
+        return SQLITE_NOMEM;
+    struct row_writer writer = {.stream = stream, .format = format};
+    for (int i = 0; i < count; i++)
+        row_writer_add_column(&writer, sqlite3_column_name(statement, i));
+    for (; status == SQLITE_ROW && !ferror(stream); status = sqlite3_step(statement)) {
+        for (int i = 0; i < count; i++)
+            values[i] = value_at(statement, i);
+        row_writer_add_row(&writer, values);
+    }
+    if (row_writer_finish(&writer, NULL) != 0)
+        status = SQLITE_NOMEM;
+    row_writer_free(&writer);
+    free(values);
+    return status;
+}
+
+static int query_execute(sqlite3 *db, const char *sql, enum row_format format, FILE *stream,
+                         struct error *error)
+{
+    int result = 0;
+    for (const char *rest = sql; *rest && result == 0;) {
+        sqlite3_stmt *statement;
+        int status = sqlite3_prepare_v2(db, rest, -1, &statement, &rest);
+        if (statement)
+            status = query_step(statement, format, stream);
+        if (status == SQLITE_NOMEM)
+            result = error_no_memory(error);
+        else if (status != SQLITE_OK && status != SQLITE_ROW && status != SQLITE_DONE)
+            result = query_fail(db, sql, error);
+        sqlite3_finalize(statement);
+    }
+    return result;
+}
+
+/* A slip in the first statement is found before a long read. */
+static int query_check(sqlite3 *db, const char *sql, struct error *error)
+{
+    sqlite3_stmt *first;
+    if (sqlite3_prepare_v2(db, sql, -1, &first, NULL) != SQLITE_OK)
+        return access(sql, F_OK) == 0 ? error_set(error, "the SQL goes last, after %s", sql)
+                                      : query_fail(db, sql, error);
+    if (!first)
+        return error_set(error, "the SQL is empty; try 'select * from kernels limit 10'");
+    sqlite3_finalize(first);
+    return 0;
+}
+
+static int query_run(const struct arguments *arguments, struct error *error)
+{
+    static const char *const formats[] = {
+        [ROWS_TEXT] = "text", [ROWS_CSV] = "csv", [ROWS_JSON] = "json", NULL};
+    int format = arguments_choice(arguments, "format", formats, error);
+    size_t path_count = arguments->operand_count - 1;
+    const char *sql = arguments->operands[path_count];
+    struct output output;
+    if (format < 0 || output_open(&output, arguments_value(arguments, "output", NULL),
+                                  arguments_has(arguments, "force"), error) != 0)
+        return -1;
+    sqlite3 *db = export_sqlite_create(NULL, error);
+    bool done =
+        db && query_check(db, sql, error) == 0 &&
+        export_sqlite_fill(db, tables_named_in(sql), arguments->operands, path_count, error) == 0 &&
+        query_execute(db, sql, format, output.stream, error) == 0 &&
+        output_commit(&output, error) == 0;
+    sqlite3_close(db);
+    output_abandon(&output);
+    return done ? EXIT_DONE : -1;
+}
+
+const struct command cmd_query = {
+    .name = "query",
+    .summary = "Run SQL on a trace",
+    .operands = "FILE... SQL",
+    .min_operands = 2,
+    .max_operands = ANY_NUMBER,
+    .description =
+        "Runs SQLite's SQL on the tables that export writes: kernels, copies, memsets, calls, "
+        "ranges, marks, overheads, allocations, counters, processes, threads and devices. Times "
+        "are nanoseconds from the first event. Work joins its call by process and correlation.",
+    .examples =
+        "gpuprof query app.pftrace 'select short_name, sum(duration_ns) from kernels group by 1'\n"
+        "gpuprof query --format csv app.pftrace 'select * from copies where bytes < 4096'\n"
+        "gpuprof query app.pftrace 'pragma table_info(kernels)'",
+    .options = options,
+    .run = query_run,
+};
