@@ -10,6 +10,7 @@
 #include "cli/command.h"
 #include "cli/output.h"
 #include "cli/render/csv.h"
+#include "cli/render/html.h"
 #include "cli/render/json.h"
 #include "cli/render/text.h"
 #include "cli/report_load.h"
@@ -26,6 +27,7 @@ static const struct format {
     {"text", text_render},
     {"json", json_render},
     {"csv", csv_render},
+    {"html", html_render},
 };
 
 struct request {
@@ -225,7 +227,7 @@ static int report_run(const struct arguments *arguments, struct error *error)
 }
 
 static const struct command_option options[] = {
-    {"format", 0, "text|json|csv",
+    {"format", 0, "text|json|csv|html",
      "the output's format; by default text, or what -o's ending says"},
     {"output", 'o', "FILE", "write to FILE, and not to stdout"},
     {"force", 'f', NULL, "overwrite FILE"},
@@ -265,6 +267,7 @@ const struct command cmd_report = {
     .examples = "gpuprof report app.pftrace\n"
                 "gpuprof report app.pftrace --section kernels --group-by launch-config --top 50\n"
                 "gpuprof report trace.json.gz --step ProfilerStep --nvtx-include '*backward*'\n"
+                "gpuprof report app.pftrace --format html -o report.html\n"
                 "gpuprof report job/ --format json -o job.json",
     .options = options,
     .setting_groups = SETTINGS_SELECTION,
