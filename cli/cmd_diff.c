@@ -1,0 +1,201 @@
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/macros.h"
+#include "base/units.h"
+#include "cli/command.h"
+#include "cli/output.h"
+#include "cli/render/diff.h"
+
+enum format {
+    FORMAT_TEXT,
+    FORMAT_JSON
+};
+
+static const char *const formats[] = {"text", "json", NULL};
+
+static const enum compare_metric total_metrics[] = {COMPARE_KERNEL, COMPARE_COPY, COMPARE_BUSY,
+                                                    COMPARE_FRAME, COMPARE_PEAK_MEMORY};
+
+/* A size ends in B, since 1M could be a minute. It applies to memory, and a time to the rest. */
+static int read_min_change(struct diff *diff, const char *text, struct error *error)
+{
+    bool size = *text && strchr("Bb", text[strlen(text) - 1]);
+    uint64_t bytes = 0;
+    int64_t time_ns = 0;
+    if (size ? units_parse_bytes(text, &bytes, error) : units_parse_duration(text, &time_ns, error))
+        return error_prefix(error, "--min-change");
+    for (size_t i = 0; i < diff->check_count; i++) {
+        struct compare_limit *limit = &diff->checks[i].limit;
+        if (size == (limit->metric == COMPARE_PEAK_MEMORY))
+            limit->min_change = size ? (int64_t)bytes : time_ns;
+    }
+    return 0;
+}
+
+static int read_limit(struct diff *diff, const char *text, struct error *error)
+{
+    struct analysis_options *options = &diff->runs.options;
+    struct compare_limit *limit = &diff->checks[diff->check_count++].limit;
+    if (compare_limit_parse(limit, text, error) < 0)
+        return -1;
+    if (limit->metric != COMPARE_FRAME || !limit->glob)
+        return 0;
+    if (options->frame_kernel_glob ||
+        (options->frame_glob && strcmp(options->frame_glob, limit->glob) != 0))
+        return error_set(error, "the frames are named already; write frame=PERCENT%%");
+    options->frame_glob = limit->glob;
+    return 0;
+}
+
+static int read_limits(struct diff *diff, const struct arguments *arguments, struct error *error)
+{
+    const struct setting_flag *first = arguments->options, *end = first + arguments->option_count;
+    diff->checks = calloc(arguments->option_count + 1, sizeof *diff->checks);
+    if (!diff->checks)
+        return error_no_memory(error);
+    for (const struct setting_flag *flag = first; flag != end; flag++)
+        if (strcmp(flag->flag, "fail-above") == 0 && read_limit(diff, flag->value, error) < 0)
+            return error_prefix(error, "--fail-above %s", flag->value);
+    for (const struct setting_flag *flag = first; flag != end; flag++)
+        if (strcmp(flag->flag, "min-change") == 0 && read_min_change(diff, flag->value, error) < 0)
+            return -1;
+    if (!diff->check_count && arguments_has(arguments, "min-change"))
+        return error_set(error, "--min-change applies to limits; add --fail-above");
+    return 0;
+}
+
+static int read_arguments(struct diff *diff, struct diff_view *view,
+                          const struct arguments *arguments, struct error *error)
+{
+    struct analysis_options *options = &diff->runs.options;
+    diff->runs.sides[COMPARE_BEFORE].path = arguments->operands[0];
+    diff->runs.sides[COMPARE_AFTER].path = arguments->operands[1];
+    diff->runs.allow_mismatch = arguments_has(arguments, "allow-mismatch");
+    options->frame_glob =
+        arguments_value(arguments, "frame", arguments_value(arguments, "step", NULL));
+    options->frame_kernel_glob = arguments_value(arguments, "frame-kernel", NULL);
+    if (options->frame_glob && options->frame_kernel_glob)
+        return error_set(error, "--frame and --frame-kernel cannot be combined; keep one of them");
+
+    uint64_t top;
+    view->all = arguments_has(arguments, "all");
+    if (units_parse_count(arguments_value(arguments, "top", view->all ? "0" : "10"), UINT32_MAX,
+                          &top, error) < 0)
+        return error_prefix(error, "--top");
+    view->top = (size_t)top;
+    return read_limits(diff, arguments, error);
+}
+
+static int diff_check_frames(const struct diff *diff, struct error *error)
+{
+    const struct analysis_options *options = &diff->runs.options;
+    const char *glob = options->frame_glob ? options->frame_glob : options->frame_kernel_glob;
+    bool found = !glob;
+    for (size_t i = 0; i < diff->totals.count; i++)
+        found |= diff->totals.rows[i].metric == COMPARE_FRAME;
+    return found ? 0
+                 : error_set(error, "'%s' gives no frames on either side; --all lists the names",
+                             glob);
+}
+
+static int diff_compare(struct diff *diff, struct error *error)
+{
+    if (diff_runs_load(&diff->runs, error) < 0)
+        return -1;
+    const struct comparison *comparison = diff->runs.comparison;
+    for (size_t i = 0; i < COUNT_OF(total_metrics); i++)
+        if (compare_sum(comparison, total_metrics[i], NULL, &diff->totals, error) < 0)
+            return -1;
+    if (diff_check_frames(diff, error) < 0)
+        return -1;
+    for (enum compare_metric metric = 0; metric < COUNT_OF(diff->items); metric++)
+        if (compare_items(comparison, metric, NULL, &diff->items[metric], error) < 0)
+            return -1;
+    diff->passed = true;
+    for (struct diff_check *check = diff->checks; check < diff->checks + diff->check_count;
+         check++) {
+        if (compare_check(comparison, &check->limit, &check->sum, &check->above, error) < 0)
+            return error_prefix(error, "--fail-above %s", check->limit.text);
+        diff->passed &= !check->above.count;
+    }
+    return 0;
+}
+
+static void diff_free(struct diff *diff)
+{
+    for (size_t i = 0; i < diff->check_count; i++) {
+        free(diff->checks[i].limit.glob);
+        free(diff->checks[i].above.rows);
+    }
+    for (size_t i = 0; i < COUNT_OF(diff->items); i++)
+        free(diff->items[i].rows);
+    free(diff->checks);
+    free(diff->totals.rows);
+    diff_runs_free(&diff->runs);
+}
+
+static int diff_write(const struct diff *diff, enum format format, const struct diff_view *view,
+                      struct output *output, struct error *error)
+{
+    int result = format == FORMAT_JSON ? diff_render_json(diff, output->stream, error)
+                                       : diff_render_text(diff, view, output->stream, error);
+    return result < 0 ? -1 : output_commit(output, error);
+}
+
+static int run_diff(const struct arguments *arguments, struct error *error)
+{
+    struct diff diff = {0};
+    struct diff_view view = {0};
+    struct output output;
+    int format = arguments_choice(arguments, "format", formats, error), status = -1;
+    if (format >= 0 && read_arguments(&diff, &view, arguments, error) == 0 &&
+        output_open(&output, arguments_value(arguments, "output", NULL),
+                    arguments_has(arguments, "force"), error) == 0) {
+        if (diff_compare(&diff, error) == 0 &&
+            diff_write(&diff, (enum format)format, &view, &output, error) == 0)
+            status = diff.passed ? EXIT_DONE : EXIT_CHECK_FAILED;
+        output_abandon(&output);
+    }
+    diff_free(&diff);
+    return status;
+}
+
+static const struct command_option options[] = {
+    {"fail-above", 0, "LIMIT",
+     "exit with 1 on growth above [METRIC[:GLOB]=]PERCENT%. METRIC is kernel (the default), frame, "
+     "busy, peak-memory, nvtx, nvtx-gpu or copy (repeatable)"},
+    {"min-change", 0, "TIME",
+     "let growth below this pass the limits; a size such as 1MiB for memory"},
+    {"frame", 0, "GLOB", "the NVTX ranges that are frames"},
+    {"step", 0, "GLOB", "the same as --frame"},
+    {"frame-kernel", 0, "GLOB", "frames run from one launch of this kernel to the next"},
+    {"allow-mismatch", 0, NULL, "only warn of an incomplete capture or another GPU model"},
+    {"all", 0, NULL, "show every row, also what is unchanged or within noise"},
+    {"top", 0, "N", "show N rows of each table (default 10; 0 is all)"},
+    {"format", 0, "text|json", "the format (default text)"},
+    {"output", 'o', "FILE", "write to this file"},
+    {"force", 'f', NULL, "overwrite an existing file"},
+    {NULL, 0, NULL, NULL},
+};
+
+const struct command cmd_diff = {
+    .name = "diff",
+    .summary = "Show what changed between two runs, and fail on a regression",
+    .operands = "BEFORE AFTER",
+    .min_operands = 2,
+    .max_operands = 2,
+    .description =
+        "Compares kernels, NVTX ranges, copy directions and peak memory, largest change first, and "
+        "tells noise from change. A side is a trace, a report saved with `gpuprof report --format "
+        "json`, or a folder of runs, which are compared by their medians.\n\n"
+        "A limit fails if the sum of what it names grew by more, or if one of those names did, "
+        "beyond its noise. An incomplete capture, another GPU model or a glob that matches nothing "
+        "exits with 2.",
+    .examples = "gpuprof diff before.pftrace after.pftrace\n"
+                "gpuprof diff baseline.json runs/ --fail-above 5% --min-change 100us\n"
+                "gpuprof diff a.pftrace b.pftrace --fail-above 'kernel:*gemm*=2%' "
+                "--fail-above peak-memory=0%",
+    .options = options,
+    .run = run_diff,
+};
