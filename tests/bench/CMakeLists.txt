@@ -1,0 +1,18 @@
+# The programs that scripts/bench times, in build/bench.
+if(NOT CUDA_INCLUDE_DIR)
+  return()
+endif()
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
+set(CMAKE_SKIP_BUILD_RPATH ON)
+include_directories(SYSTEM ${CUDA_INCLUDE_DIRS})
+link_directories(${CUDA_LIBRARY_DIR} ${CUDA_LIBRARY_DIR}/stubs)
+link_libraries(Threads::Threads ${CMAKE_DL_LIBS})
+
+add_executable(bench_ranges ranges.c measure.c)
+add_executable(bench_launches launches.c measure.c)
+add_executable(bench_forward forward.c measure.c)
+target_link_libraries(bench_launches PRIVATE -lcudart -lcuda)
+target_link_libraries(bench_forward PRIVATE -lcudart)
+add_library(bench_subscriber MODULE subscriber.c)
+target_link_libraries(bench_subscriber PRIVATE sim_cupti)

@@ -1,0 +1,75 @@
+/* launches COUNT LAUNCHES_PER_S: 200 kernels, each with 8 grids, in random order on 4 streams. */
+#include <cuda.h>
+#include <cuda_runtime_api.h>
+#include <nvtx3/nvToolsExt.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "tests/bench/measure.h"
+
+enum {
+    KERNELS = 200,
+    GRIDS = 8,
+    STREAMS = 4,
+    BATCH = 500
+};
+
+static CUkernel kernels[KERNELS];
+static cudaStream_t streams[STREAMS];
+
+static void require(int result, const char *what)
+{
+    if (result) {
+        fprintf(stderr, "%s failed with %d\n", what, result);
+        exit(1);
+    }
+}
+
+static void load(void)
+{
+    CUlibrary library;
+    require(cudaSetDevice(0), "cudaSetDevice");
+    require(cuLibraryLoadData(&library, "", NULL, NULL, 0, NULL, NULL, 0), "cuLibraryLoadData");
+    for (int i = 0; i < KERNELS; i++) {
+        char name[160];
+        snprintf(name, sizeof name,
+                 "_ZN2at6native29vectorized_elementwise_kernelILi%dENS0_15CUDAFunctor_"
+                 "addIfEESt5arrayIPcLm3EEEEviT0_T1_",
+                 i);
+        require(cuLibraryGetKernel(&kernels[i], library, name), "cuLibraryGetKernel");
+    }
+    for (int i = 0; i < STREAMS; i++)
+        require(cudaStreamCreate(&streams[i]), "cudaStreamCreate");
+}
+
+int main(int argc, char **argv)
+{
+    if (argc != 3)
+        return 2;
+    long count = atol(argv[1]), per_s = atol(argv[2]);
+    unsigned seed = 1;
+    load();
+    nvtxRangePushA("step");
+    int64_t start_ns = measure_now_ns(), launching_ns = 0;
+    for (long done = 0; done < count; done += BATCH) {
+        int64_t batch_start_ns = measure_now_ns();
+        for (int i = 0; i < BATCH; i++) {
+            unsigned pick = (unsigned)rand_r(&seed), kernel = pick % KERNELS,
+                     grid = pick / KERNELS % GRIDS;
+            require(
+                cudaLaunchKernel(kernels[kernel], (dim3){1 + (kernel * 7 + grid * 31) % 256, 1, 1},
+                                 (dim3){64U << kernel % 3, 1, 1}, NULL, 0, streams[i % STREAMS]),
+                "cudaLaunchKernel");
+        }
+        launching_ns += measure_now_ns() - batch_start_ns;
+        require(cudaDeviceSynchronize(), "cudaDeviceSynchronize");
+        measure_pace(start_ns, done, per_s);
+        if (done % (200L * BATCH) == 0)
+            measure_memory();
+    }
+    nvtxRangePop();
+    printf("ns %f\nelapsed_ns %lld\n", (double)launching_ns / (double)count,
+           (long long)(measure_now_ns() - start_ns));
+    measure_print();
+    return 0;
+}
