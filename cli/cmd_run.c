@@ -27,8 +27,6 @@ enum {
     HURRIED_SUMMARY_LIMIT_BYTES = 2 << 20
 };
 
-#pragma weak summary_print
-
 struct run {
     struct settings settings;
     struct run_table *table;
@@ -111,7 +109,7 @@ static bool run_summarize(const struct run *run, const char *path)
         turn_announce(path);
     if (!small && !settings->quiet)
         log_line("`gpuprof report %s` explains it", path);
-    if (summary_print && (shown || settings->strict) &&
+    if ((shown || settings->strict) &&
         summary_print(path, shown ? stderr : NULL, &verdict, &error) != 0)
         log_line("%s", error.text);
     return verdict.complete && !verdict.empty;

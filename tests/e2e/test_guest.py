@@ -1,10 +1,12 @@
 """The program's output and status are its own, whatever happens to the profiler."""
+import contextlib
 import os
 import resource
 import signal
 import stat
 import subprocess
 import unittest
+import zlib
 
 import harness
 import scripted
@@ -18,6 +20,15 @@ def limit_files(size):
 def can_mount():
     probe = ["unshare", "-rm", "mount", "-t", "tmpfs", "none", "/mnt"]
     return subprocess.run(probe, capture_output=True).returncode == 0
+
+
+def unpacked(trace):
+    """The bytes of a small trace, followed by every zlib stream in it."""
+    streams = [trace]
+    for start in range(len(trace)):
+        with contextlib.suppress(zlib.error):
+            streams.append(zlib.decompressobj().decompress(trace[start:]))
+    return b"".join(streams)
 
 
 class Guest(scripted.Case):
@@ -130,9 +141,9 @@ class Guest(scripted.Case):
             self.assertEqual(stat.S_IMODE(path.stat().st_mode) & 0o077, 0, path)
         os.kill(pid, signal.SIGKILL)
         child.wait()
-        [rows] = self.sql("out.pftrace", "select display_value from args")
-        self.assertNotIn("s3cret", str(rows))
-        self.assertIn("RANK=5", str(rows))
+        contents = unpacked((self.dir / "out.pftrace").read_bytes())
+        self.assertNotIn(b"s3cret", contents)
+        self.assertIn(b"RANK=5", contents)
 
 
 if __name__ == "__main__":

@@ -44,7 +44,7 @@ class Nvtx(scripted.Case):
 
     def test_a_bad_setting_leaves_the_program_and_its_results_alone(self):
         _, done = self.preload(FORMS, env={"GPUPROF_SKIP": "many"})
-        self.assertEqual(done.stdout, RETURNS)
+        self.assertEqual(done.stdout, self.call(FORMS).stdout)
         self.assertRegex(done.stderr, r"\Agpuprof: .*GPUPROF_SKIP.*unprofiled\n\Z")
         self.assert_nothing_left()
 
