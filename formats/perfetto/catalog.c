@@ -30,6 +30,7 @@ void catalog_free(struct catalog *catalog)
         release_all(&process->groups);
     }
     table_clear(&catalog->processes);
+    table_clear(&catalog->pids);
     table_clear(&catalog->machines);
     release_all(&catalog->devices);
     release_all(&catalog->streams);
@@ -97,14 +98,33 @@ static bool replace(struct event **kept, const struct event *description)
     return true;
 }
 
+/*
+ * Perfetto takes one pid on one machine for one process. That suits the images of an exec, but not
+ * ranks in containers or on unknown hosts: those after the first get a pid that is made up.
+ */
+static bool pid_is_taken(struct catalog *catalog, const struct known_process *process,
+                         const struct event_process *info)
+{
+    const uint32_t key[] = {process->machine->sequence.machine_id, (uint32_t)info->pid};
+    const struct known_process **first =
+        table_get(&catalog->pids, key, sizeof key, sizeof *first, NULL);
+    if (!first)
+        return false;
+    if (!*first)
+        *first = process;
+    const struct event *other = *first == process ? NULL : (*first)->description;
+    return other && (!info->host || other->process_info.rank != info->rank);
+}
+
 static bool describe_process(struct catalog *catalog, const struct event *event)
 {
-    struct known_process *process =
-        process_on_host(catalog, event->process, event->process_info.host);
+    const struct event_process *info = &event->process_info;
+    struct known_process *process = process_on_host(catalog, event->process, info->host);
     if (!process)
         return false;
-    process_set_pid(process, event->process_info.pid);
     process->wrapper = event->flags & EVENT_WRAPPER;
+    process_set_pid(process,
+                    process->wrapper || pid_is_taken(catalog, process, info) ? 0 : info->pid);
     return replace(&process->description, event);
 }
 

@@ -20,7 +20,7 @@ struct machine {
 
 struct known_process {
     uint32_t number;
-    int32_t pid; /* made up, if there is no valid one */
+    int32_t pid; /* made up, if the real one is unknown or taken */
     uint64_t track;
     struct machine *machine;
     struct event *description; /* or NULL */
@@ -49,7 +49,7 @@ struct known {
 };
 
 struct catalog {
-    struct table machines, processes, devices, streams, demangled;
+    struct table machines, processes, pids, devices, streams, demangled;
     struct known_process *last_process;
     size_t stream_bytes, demangled_bytes;
     uint32_t last_serial;

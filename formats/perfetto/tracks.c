@@ -49,7 +49,7 @@ uint64_t tracks_process(struct drawing *drawing)
     if (!is_new && drawing->event->kind != EVENT_PROCESS)
         return known->track;
 
-    char rank[32], *labels[2];
+    char rank[32], pid[32], *labels[3];
     Trace__ProcessDescriptor process = {MESSAGE(process_descriptor), .pid = known->pid,
                                         .process_labels = labels};
     if (known->description) {
@@ -57,6 +57,9 @@ uint64_t tracks_process(struct drawing *drawing)
         process.process_name = (char *)known->description->name;
         process.cmdline = (char *)info->command;
         snprintf(rank, sizeof rank, "rank %d", info->rank);
+        snprintf(pid, sizeof pid, "real pid %d", info->pid);
+        if (info->pid > 0 && info->pid != known->pid)
+            labels[process.n_process_labels++] = pid;
         if (info->rank >= 0)
             labels[process.n_process_labels++] = rank;
         if (info->rank >= 0 && info->host)

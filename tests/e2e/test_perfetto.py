@@ -178,6 +178,17 @@ class Imports(harness.Case):
             join counter_track t on t.id = track_id order by ts""")
         self.assertEqual(rows, [("GPU 0 memory", 1000, 1512), ("GPU 0 memory", 2000, 1000)])
 
+    def test_ranks_with_one_pid_and_no_host_stay_apart(self):
+        for name in "a", "b":
+            (self.dir / f"{name}.json").write_text(kineto(
+                {"ph": "X", "cat": "user_annotation", "name": name, "pid": 5, "tid": 5, "ts": 1,
+                 "dur": 9}))
+        self.gpuprof("merge", self.dir)
+        rows, = self.sql("merged.pftrace", """select s.name, pid = 5, depth from slice s
+            join thread_track t on t.id = track_id join thread using (utid)
+            join process using (upid) order by 1""")
+        self.assertEqual(rows, [("a", 1, 0), ("b", 0, 0)])
+
     def test_slow_work_shows_a_bar_on_a_terminal_and_wipes_it(self):
         kernel = {"ph": "X", "cat": "kernel", "name": "k", "pid": 0, "tid": 7, "ts": 1, "dur": 1,
                   "args": {"device": 0, "stream": 7}}
