@@ -1,6 +1,7 @@
 /* The settings as a Perfetto TraceConfig, which --config reads back as the same capture. */
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/clock.h"
 #include "base/macros.h"
@@ -26,6 +27,12 @@ static void sampling_add_filter(struct sampling_parts *parts, char *glob, enum n
     parts->message.activity_name_filters[i] = filter;
 }
 
+static bool repeats_previous(const struct selection *selection, size_t i)
+{
+    const struct name_filter *names = selection->names;
+    return i && names[i].base == names[i - 1].base && strcmp(names[i].glob, names[i - 1].glob) == 0;
+}
+
 static bool sampling_build(struct sampling_parts *parts, const struct selection *selection)
 {
     Config__InstrumentedSamplingConfig *message = &parts->message;
@@ -39,9 +46,10 @@ static bool sampling_build(struct sampling_parts *parts, const struct selection 
         !message->activity_ranges)
         return false;
 
-    /* Perfetto has no name for any form, so that is a filter for each. */
+    /* Perfetto has no name for any form, so that is a filter for each, and read back as three. */
     for (size_t i = 0; i < selection->name_count; i++)
-        for (enum name_base base = NAME_MANGLED; base < NAME_ANY; base++)
+        for (enum name_base base = NAME_MANGLED; base < NAME_ANY && !repeats_previous(selection, i);
+             base++)
             if (selection->names[i].base == base || selection->names[i].base == NAME_ANY)
                 sampling_add_filter(parts, selection->names[i].glob, base);
     for (size_t i = 0; i < selection->range_count; i++) {
@@ -106,6 +114,8 @@ static void extras_add_selection(struct buffer *extras, const struct settings *s
         extras_add(extras, SETTING_KERNEL_EXCLUDE, "", selection->excluded_names[i].glob);
     if (selection->excluded_name_count && selection->excluded_names[0].base != NAME_ANY)
         extras_add_choice(extras, SETTING_NAME_BASE, selection->excluded_names[0].base);
+    else if (selection->name_count && selection->names[0].base == NAME_ANY)
+        extras_add_choice(extras, SETTING_NAME_BASE, NAME_ANY); /* which knows short forms too */
     if (selection->scope != SCOPE_AUTO)
         extras_add_choice(extras, SETTING_NVTX_SCOPE, selection->scope);
     if (selection_is_set(selection) && settings->record_only_selected != !settings->counters.count)

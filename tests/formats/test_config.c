@@ -190,6 +190,12 @@ START_TEST(the_stored_config_loads_as_the_same_capture)
     ck_assert(first.size == second.size && memcmp(first.data, second.data, first.size) == 0);
 
     buffer_clear(&first);
+    settings_free(&settings);
+    ck_assert(!settings_load(&settings, &(struct setting_flag){"kernel", "k"}, 1, false, &error));
+    ck_assert_int_eq(settings_encode(&settings, &first, &error), 0);
+    ck_assert(!load_bytes(first.data, first.size) && settings.selection.names[0].base == NAME_ANY);
+
+    buffer_clear(&first);
     ck_assert_int_eq(load_file(SAMPLES "trace.txtpb"), 0);
     ck_assert_int_eq(settings_encode(&settings, &first, &error), 0);
     expect_trace_sample(load_bytes(first.data, first.size));

@@ -1,0 +1,148 @@
+"""Selection in a running program, on the simulator. tests/programs/sim_activities.c has the words."""
+import re
+
+import harness
+
+SCRIPT = harness.PROGRAMS / "sim_activities"
+GEMM = "_ZN2ns4gemmIfEEvPT_"
+# Activities 1 to 11; the gemm kernels inside a step and outside warmup are 5, 8, 9 and 10.
+TRAINING = f"""k:{GEMM} push:step0 push:warmup k:{GEMM} pop pop
+    push:step1 k:relu copy k:{GEMM} set push:inner copy k:{GEMM} pop pop
+    dpush:step2 k:{GEMM} k:{GEMM} dpop k:{GEMM}"""
+FLAGS = ["--kernel", "*gemm*", "--nvtx-include", "step*", "--nvtx-exclude", "warmup",
+         "--skip", "1", "--count", "2"]
+CONFIG = """\ufeff# saved on Windows\r
+data_sources { config { name: 'linux.ftrace' ftrace_config { ftrace_events: ['a', 'b'] } } }\r
+data_sources { config { name: 'gpu.counters' gpu_counter_config { instrumented_sampling_config {\r
+  activity_name_filters { name_glob: 'gemm' name_base: FUNCTION_NAME }\r
+  activity_tx_include_globs: 'step*' activity_tx_exclude_globs: 'warmup'\r
+  activity_ranges { skip: 1 count: 2 } } } } }\r
+"""
+NUMBERS = """select coalesce(grid_x, bytes) as number from (
+    select grid_x, null as bytes, start_ns from kernels
+    union all select null, bytes, start_ns from copies) order by start_ns"""
+MARKS = """select extract_arg(arg_set_id, 'launch.grid_size.x') from gpu_slice
+    where extract_arg(arg_set_id, 'selected') order by ts"""
+STORED = "select str_value from metadata where name = 'trace_config_pbtxt'"
+
+
+@harness.needs_cuda
+class Selection(harness.Case):
+    def run_script(self, words, *flags, **options):
+        return self.record(SCRIPT, *words.split(), flags=flags, sim=True, **options)
+
+    def numbers(self, trace):
+        """The numbers of the kernels and copies that a trace holds."""
+        lines = self.gpuprof("query", "--format", "csv", trace, NUMBERS).stdout.split()
+        return [int(line) for line in lines[1:]]
+
+    def chosen(self, words, *flags):
+        return self.numbers(self.run_script(words, *flags)[0])
+
+    def test_flags_variables_and_config_choose_alike(self):
+        self.assertEqual(self.chosen(TRAINING, *FLAGS), [8, 9])
+        (self.dir / "a.cfg").write_bytes(CONFIG.encode())
+        self.assertEqual(self.chosen(TRAINING, "--config", "a.cfg"), [8, 9])
+        variables = {"GPUPROF_KERNEL": "none;gemm", "GPUPROF_NVTX_INCLUDE": "step*",
+                     "GPUPROF_NVTX_EXCLUDE": "warmup", "GPUPROF_SKIP_COUNT": "1:2"}
+        for name, env in ("a", variables), ("b", {"GPUPROF_CONFIG": "a.cfg"}):
+            trace, _ = self.preload(SCRIPT, *TRAINING.split(), env=env, name=name, sim=True)
+            self.assertEqual(self.numbers(trace), [8, 9])
+
+    def test_a_name_pasted_from_the_summary_selects_its_kernel(self):
+        words = "k:a k:_ZN2ns6kernelINS_5ArrayIPcLi3EEENS_11FillFunctorIfEEEEvT_T0_"
+        _, done = self.run_script(words, env={"COLUMNS": 80})
+        shown = re.search(r"^kernel<.*?(?=  )", done.stderr, re.M)[0]
+        self.assertIn("…", shown)
+        self.assertEqual(self.chosen(words, "--kernel", shown), [2])
+
+    def test_a_child_in_another_folder_finds_the_config(self):
+        (self.dir / "a.cfg").write_bytes(CONFIG.encode())
+        trace, _ = self.record("env", "-C", "/", SCRIPT, *TRAINING.split(), sim=True,
+                               flags=["--config", "a.cfg", "--count", "1"])
+        self.assertEqual(self.numbers(trace), [8])
+
+    def test_record_all_marks_the_selected_and_the_stored_config_repeats_the_capture(self):
+        trace, _ = self.run_script(TRAINING, *FLAGS, "--record", "all", "--kernel-exclude", "a;b")
+        self.assertEqual(self.numbers(trace), [1, 2, 3, 4, 5, 7, 8, 9, 10, 11])
+        marks, [(stored,)] = self.sql(trace, MARKS, STORED)
+        self.assertEqual(marks, [(8,), (9,)])
+        self.assertIn('name_glob: "*gemm*"', stored)
+        (self.dir / "stored.cfg").write_text(stored)
+        trace, _ = self.run_script(TRAINING, "--config", "stored.cfg")
+        self.assertEqual(self.sql(trace, MARKS, STORED), [marks, [(stored,)]])
+
+    def test_rejected_calls_are_left_out_but_ranges_allocations_and_waits_stay(self):
+        report = self.report(self.run_script(TRAINING, *FLAGS)[0])
+        calls = {call["name"]: call["count"] for call in report["api"]}
+        self.assertEqual(calls["cuLaunchKernel"], 2)
+        self.assertEqual([name for name in calls if re.match("cuMem(cpy|set)", name)], [])
+        self.assertEqual((calls["cuMemAlloc"], calls["cuStreamSynchronize"]), (1, 1))
+        self.assertLessEqual({"warmup", "inner"}, {entry["name"] for entry in report["nvtx"]})
+        self.assertTrue(report["capture"]["complete"])
+
+    def test_launches_and_copies_are_counted_apart(self):
+        words = "k:a copy set k:a copy k:a copy k:a k:a"
+        self.assertEqual(self.chosen(words, "--skip", "2", "--count", "1"), [5, 6])
+        self.assertEqual(self.chosen(words, "--skip-count", "0:1", "--skip-count", "2"),
+                         [1, 2, 7, 8, 9])
+        self.assertEqual(self.chosen(words, "--kernel", "memcpy"), [2, 5, 7])
+
+    def test_a_graph_launch_is_one_activity_and_its_capture_none(self):
+        words = "capture k:a k:b copy k:a instantiate graph k:a graph k:b graph"
+        self.assertEqual(self.chosen(words, "--kernel", "a", "--skip", "1", "--count", "2"),
+                         [5, 1, 4])
+        self.assertEqual(self.chosen(words, "--kernel", "memcpy", "--count", "1"), [3])
+
+    def test_a_graph_is_judged_by_the_ranges_at_its_launch(self):
+        words = "push:in capture k:a instantiate pop graph push:in graph pop"
+        self.assertEqual(self.chosen(words, "--nvtx-include", "in"), [1])
+
+    def test_a_verdict_does_not_outlive_its_module(self):
+        self.assertEqual(self.chosen("k:a unload k:b unload k:a", "--kernel", "a"), [1, 3])
+
+    def test_scopes(self):
+        words = """push:in k:a thread:worker k:a join thread:pt_autograd_0 k:a join pop
+            start:in thread:worker k:a join end k:a"""
+        for scope, expected in ("thread", [1, 4]), ("auto", [1, 3, 4]), ("process", [1, 2, 3, 4]):
+            self.assertEqual(self.chosen(words, "--nvtx-include", "in", "--nvtx-scope", scope),
+                             expected, scope)
+
+    def test_each_process_counts_for_itself(self):
+        trace, _ = self.record("sh", "-c", '"$0" k:a k:a k:a; "$0" k:a k:a k:a', SCRIPT, sim=True,
+                               flags=["--skip", "1", "--count", "1"])
+        self.assertEqual(self.numbers(trace), [2, 2])
+
+    def test_an_empty_selection_says_what_to_change(self):
+        _, done = self.run_script(TRAINING, "--kernel", "*gemn*")
+        self.assertIn("'ns::gemm<float>'", done.stderr)
+        self.assertRegex(done.stderr, r"11\b.*name|name.*\b11")
+        _, done = self.run_script("push:in thread:worker k:a join pop", "--nvtx-include", "in")
+        self.assertIn("--nvtx-scope process", done.stderr)
+
+    def test_a_bad_setting_stops_run_but_not_the_preloaded_program(self):
+        (self.dir / "a.cfg").write_text("\ncounter_name: 'basic'")
+        trace, done = self.run_script("k:a", "--config", "a.cfg", status=2)
+        self.assertEqual((done.stdout, trace.exists()), ("", False))
+        self.assertRegex(done.stderr, r"\A.*a.cfg:2: .*did you mean 'counter_names'.*\n\Z")
+        trace, done = self.preload(SCRIPT, "k:a", env={"GPUPROF_SKIP": "x"}, sim=True)
+        self.assertEqual((done.stdout, trace.exists()), ("script: ok\n", False))
+        self.assertIn("GPUPROF_SKIP: 'x'", done.stderr)
+
+    def test_what_a_config_asks_in_vain_is_said(self):
+        (self.dir / "a.cfg").write_text("fix_gpu_clock: true")
+        _, done = self.run_script("k:a", "--config", "a.cfg")
+        self.assertEqual(done.stderr.count("a.cfg:1: fix_gpu_clock is ignored"), 1)
+        _, done = self.preload(SCRIPT, "k:a", env={"GPUPROF_CONFIG": "a.cfg"}, name="b", sim=True)
+        self.assertIn("fix_gpu_clock is ignored", done.stderr)
+
+    def test_the_documented_config_is_accepted(self):
+        page = (harness.ROOT / "docs/selection.md").read_text()
+        (self.dir / "a.cfg").write_text(re.search(r"```textproto\n(.*?)```", page, re.S)[1])
+        trace, _ = self.run_script("push:step " + f"k:{GEMM} " * 16, "--config", "a.cfg")
+        self.assertEqual([row["launch"] for row in self.report(trace)["counters"]],
+                         [11, 12, 13, 14, 15])
+
+
+if __name__ == "__main__":
+    harness.main()
