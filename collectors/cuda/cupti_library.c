@@ -72,21 +72,6 @@ static bool search_fits_driver(struct search *search, const char *path, int majo
     return false;
 }
 
-/* CUPTI opens these by bare name, and would miss its own or take another toolkit's. */
-static void load_siblings(const char *path)
-{
-    static const char *const siblings[] = {"libnvperf_host.so", "libnvperf_target.so"};
-    char real[PATH_MAX], sibling[PATH_MAX + 32];
-    if (!realpath(path, real))
-        return;
-    for (size_t i = 0; i < COUNT_OF(siblings); i++) {
-        snprintf(sibling, sizeof sibling, "%.*s%s", (int)(file_name(real) - real), real,
-                 siblings[i]);
-        if (!dlopen(sibling, RTLD_LAZY | RTLD_LOCAL))
-            dlerror();
-    }
-}
-
 static void spell_release(struct cupti_library *found)
 {
     uint32_t api = found->api_version;
@@ -143,7 +128,6 @@ static bool search_accept(struct search *search, void *handle)
         return false;
     }
     spell_release(&found);
-    load_siblings(found.path);
     library = found;
     atomic_store(&library_handle, handle);
     return true;
@@ -346,9 +330,24 @@ const struct cupti_library *cupti_library_load(const char *path, struct error *e
     return found ? &library : NULL;
 }
 
+/* CUPTI opens it by its bare name, and would miss its own or take another toolkit's. */
+static void load_nvperf(void)
+{
+    char real[PATH_MAX], sibling[PATH_MAX + 32];
+    if (!realpath(library.path, real))
+        return;
+    snprintf(sibling, sizeof sibling, "%.*slibnvperf_host.so", (int)(file_name(real) - real), real);
+    if (!dlopen(sibling, RTLD_LAZY | RTLD_LOCAL))
+        dlerror();
+}
+
 void *cupti_library_symbol(const char *name)
 {
+    static pthread_once_t nvperf_once = PTHREAD_ONCE_INIT;
     void *handle = atomic_load(&library_handle);
+    /* Merely loading it takes 100 MB, which tracing has no use for. */
+    if (handle && (strstr(name, "Profiler") || strstr(name, "PmSampling") || strstr(name, "Chip")))
+        pthread_once(&nvperf_once, load_nvperf);
     void *symbol = handle ? dlsym(handle, name) : NULL;
     if (handle && !symbol)
         dlerror();

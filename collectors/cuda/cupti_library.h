@@ -29,13 +29,16 @@ struct cupti_library {
 /*
  * Loads the first that fits the driver: `path` (a file or its folder, and then no other) unless it
  * is NULL; a copy that the process has loaded; one beside its CUDA libraries; one on the library
- * path; the active Python environment's; the system's; a toolkit's. Its libnvperf_host is loaded
- * first. Without a driver any release fits, and only names and the host's metric calls work. After
- * a success, later calls return the same library.
+ * path; the active Python environment's; the system's; a toolkit's. Without a driver any release
+ * fits, and only names and the host's metric calls work. After a success, later calls return the
+ * same library.
  */
 const struct cupti_library *cupti_library_load(const char *path, struct error *error);
 
-/* Any symbol of the loaded library; NULL if it lacks it, or none is loaded. */
+/*
+ * Any symbol of the loaded library; NULL if it lacks it, or none is loaded. Asking for a function
+ * of the counters first loads the libnvperf_host beside it.
+ */
 void *cupti_library_symbol(const char *name);
 /* The same, typed, once its header is included: CUPTI_FUNCTION(cuptiRangeProfilerEnable). */
 #define CUPTI_FUNCTION(name) ((__typeof__(name) *)cupti_library_symbol(#name))

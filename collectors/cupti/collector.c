@@ -114,6 +114,9 @@ static void collector_set_recording(bool recording)
     if (!api_alive())
         return;
     own_calls_depth++;
+    /* The window carries in what is allocated by now, so the capture must have heard of it. */
+    if (recording && !capture_recording())
+        buffers_flush();
     tracing_set(recording);
     counters_set_recording(recording);
     own_calls_depth--;
