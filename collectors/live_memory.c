@@ -10,8 +10,12 @@
 #include "base/macros.h"
 #include "collectors/capture_state.h"
 
-/* Twice the period of the collector's flush. */
-#define LEVEL_DELAY_NS (500 * NS_PER_MS)
+/* By then the collector has delivered what happened, in a few of its flushes. */
+#define LEVEL_DELAY_NS NS_PER_S
+
+enum {
+    KEPT_WINDOWS = 4096
+};
 
 struct allocation {
     struct allocation_key {
@@ -20,6 +24,7 @@ struct allocation {
     } key;
     int balance; /* allocations minus releases: below 0 if a release was delivered first */
     bool recorded;
+    int64_t time_ns;
     uint32_t device;
     struct event_memory memory;
     UT_hash_handle hh;
@@ -30,10 +35,13 @@ struct level_change {
     uint32_t device;
 };
 
+static struct window {
+    int64_t opened_ns, closed_ns;
+} windows[KEPT_WINDOWS]; /* a ring of the latest */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct tracker {
     struct allocation *live;
-    int64_t opened_ns, closed_ns; /* of the last window */
+    size_t window_count;
     struct level_change *changes;
     size_t change_count, change_capacity;
     int64_t drawn_ns, level_bytes[RUN_TABLE_DEVICES];
@@ -49,14 +57,40 @@ static void live_memory_record(const struct event *event)
             event->start_ns, (int64_t)memory->bytes * (memory->release ? -1 : 1), event->device};
 }
 
-static void live_memory_carry_in(struct allocation *allocation)
+/* The first remembered window that had not closed by `time_ns`, or NULL. */
+static const struct window *live_memory_window_from(int64_t time_ns)
 {
+    const struct window *found = NULL;
+    for (size_t back = 1; back <= MIN(tracker.window_count, KEPT_WINDOWS); back++) {
+        const struct window *window = &windows[(tracker.window_count - back) % KEPT_WINDOWS];
+        if (window->closed_ns <= time_ns)
+            break;
+        found = window;
+    }
+    return found;
+}
+
+static bool live_memory_in_window(int64_t time_ns)
+{
+    const struct window *window = live_memory_window_from(time_ns);
+    return !capture_state.windowed || (window && window->opened_ns <= time_ns);
+}
+
+/* An allocation known to have lived until `alive_ns` appears when the first window before then
+ * opens. */
+static void live_memory_carry_in(struct allocation *allocation, int64_t alive_ns)
+{
+    if (allocation->recorded || allocation->balance <= 0)
+        return;
+    const struct window *window = live_memory_window_from(allocation->time_ns);
+    if (!window || window->opened_ns > alive_ns)
+        return;
     allocation->recorded = true;
     live_memory_record(&(struct event){.kind = EVENT_MEMORY,
                                        .flags = EVENT_CARRIED,
                                        .device = allocation->device,
-                                       .start_ns = tracker.opened_ns,
-                                       .end_ns = tracker.opened_ns,
+                                       .start_ns = window->opened_ns,
+                                       .end_ns = window->opened_ns,
                                        .memory = allocation->memory});
 }
 
@@ -78,40 +112,31 @@ static struct allocation *live_memory_find(const struct event_memory *memory)
 }
 
 /* An allocation and its release are recorded together or not at all, so that the levels balance. */
-static void live_memory_follow(struct allocation *allocation, struct event *event, bool in_window)
+static void live_memory_follow(struct allocation *allocation, struct event *event)
 {
     struct event_memory *memory = &event->memory;
     bool pairs = memory->release ? allocation->balance > 0 : allocation->balance < 0;
-    if (memory->release && pairs && !memory->bytes) {
-        memory->bytes = allocation->memory.bytes;
-        memory->kind = allocation->memory.kind;
-        event->device = allocation->device;
-    }
     if (!memory->release) {
+        allocation->time_ns = event->start_ns;
         allocation->device = event->device;
         allocation->memory = *memory;
+    } else if (pairs) {
+        live_memory_carry_in(allocation, event->start_ns);
+        if (!memory->bytes) {
+            memory->bytes = allocation->memory.bytes;
+            memory->kind = allocation->memory.kind;
+            event->device = allocation->device;
+        }
     }
     if (!pairs)
-        allocation->recorded = in_window;
-    if (allocation->recorded || in_window) {
-        if (!memory->release && event->start_ns < tracker.opened_ns && capture_state.windowed)
-            live_memory_carry_in(allocation);
-        else
-            live_memory_record(event);
-    } else if (!pairs && !memory->release && tracker.closed_ns == INT64_MAX) {
-        live_memory_carry_in(allocation);
-    }
+        allocation->recorded = live_memory_in_window(event->start_ns);
+    if (allocation->recorded)
+        live_memory_record(event);
     allocation->balance += memory->release ? -1 : 1;
     if (allocation->balance == 0) {
         HASH_DEL(tracker.live, allocation);
         free(allocation);
     }
-}
-
-static bool live_memory_in_window(const struct event *event)
-{
-    return !capture_state.windowed ||
-           (event->start_ns >= tracker.opened_ns && event->start_ns < tracker.closed_ns);
 }
 
 void live_memory_release_device(struct event *release)
@@ -126,7 +151,7 @@ void live_memory_release_device(struct event *release)
             continue;
         release->memory = each->memory;
         release->memory.release = true;
-        live_memory_follow(each, release, live_memory_in_window(release));
+        live_memory_follow(each, release);
     }
     pthread_mutex_unlock(&lock);
     errno = saved_errno;
@@ -137,11 +162,10 @@ void live_memory_add(const struct event *event)
     int saved_errno = errno;
     struct event completed = *event;
     pthread_mutex_lock(&lock);
-    bool in_window = live_memory_in_window(event);
     struct allocation *allocation = live_memory_find(&event->memory);
     if (allocation)
-        live_memory_follow(allocation, &completed, in_window);
-    else if (in_window)
+        live_memory_follow(allocation, &completed);
+    else if (live_memory_in_window(event->start_ns))
         live_memory_record(event);
     pthread_mutex_unlock(&lock);
     errno = saved_errno;
@@ -150,13 +174,10 @@ void live_memory_add(const struct event *event)
 void live_memory_set_window(bool open, int64_t now_ns)
 {
     pthread_mutex_lock(&lock);
-    tracker.closed_ns = open ? INT64_MAX : now_ns;
-    if (open) {
-        tracker.opened_ns = now_ns;
-        for (struct allocation *each = tracker.live; each; each = each->hh.next)
-            if (!each->recorded && each->balance > 0)
-                live_memory_carry_in(each);
-    }
+    if (open)
+        windows[tracker.window_count++ % KEPT_WINDOWS] = (struct window){now_ns, INT64_MAX};
+    else if (tracker.window_count)
+        windows[(tracker.window_count - 1) % KEPT_WINDOWS].closed_ns = now_ns;
     pthread_mutex_unlock(&lock);
 }
 
@@ -190,10 +211,14 @@ static void live_memory_draw_until(int64_t limit_ns)
 void live_memory_draw_levels(bool end_of_file)
 {
     pthread_mutex_lock(&lock);
-    live_memory_draw_until(end_of_file ? INT64_MAX : clock_boot_ns() - LEVEL_DELAY_NS);
+    int64_t settled_ns = end_of_file ? INT64_MAX : clock_boot_ns() - LEVEL_DELAY_NS;
+    for (struct allocation *each = tracker.live; each && capture_state.windowed;
+         each = each->hh.next)
+        live_memory_carry_in(each, settled_ns);
+    live_memory_draw_until(settled_ns);
     if (end_of_file) {
         memset(tracker.level_bytes, 0, sizeof tracker.level_bytes);
-        tracker.opened_ns = tracker.closed_ns = 0;
+        tracker.window_count = 0;
         for (struct allocation *each = tracker.live; each; each = each->hh.next)
             each->recorded = false;
     }

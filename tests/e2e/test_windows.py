@@ -12,7 +12,8 @@ from scripted import CUDA_SCRIPT, SCRIPT
 class Windows(scripted.Case):
     def test_an_nvtx_window_repeats_and_keeps_what_encloses_it(self):
         step = "launch:out push:step launch:in pairs:1 pop pairs:10 "
-        report, _ = self.script("push:main start:job malloc:4096 " + step * 2 + "sync stop pop",
+        report, _ = self.script("malloc:99999 free push:main start:job malloc:4096 " + step * 2
+                                + "sync stop pop",
                                 CUDA_SCRIPT, flags=["--capture", "nvtx:step"])
         self.assertEqual(self.counts(report), {"main": 1, "job": 1, "step": 2, "pair": 2})
         self.assertEqual(self.counts(report, "kernels"), {"in": 2})
