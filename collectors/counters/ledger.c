@@ -11,6 +11,8 @@
 enum {
     /* The first flush may have begun before the replay ended. */
     FLUSHES_TO_WAIT = 2,
+    /* In Perfetto, a kernel that starts just as another ends would get a second, zero value. */
+    KERNEL_GAP_NS = 1,
     /* Recorded launches are remembered, to drop their late records. */
     REMEMBERED_LIMIT = 1 << 16
 };
@@ -195,7 +197,7 @@ static void place_kernels(struct ledger_entry *entry)
     int64_t total_ns = 0;
     for (size_t i = 0; i < entry->kernel_count; i++) {
         all_timed &= has_times(&entry->kernels[i]);
-        total_ns += duration_ns_of(entry, i);
+        total_ns += duration_ns_of(entry, i) + KERNEL_GAP_NS;
     }
     if (all_timed)
         qsort(entry->kernels, entry->kernel_count, sizeof *entry->kernels, compare_starts);
@@ -207,7 +209,8 @@ static void place_kernels(struct ledger_entry *entry)
         struct event *event = &entry->kernels[i].event;
         int64_t duration_ns = duration_ns_of(entry, i);
         event->start_ns = all_timed ? MAX(event->start_ns, free_ns) : free_ns;
-        event->end_ns = free_ns = event->start_ns + duration_ns;
+        event->end_ns = event->start_ns + duration_ns;
+        free_ns = event->end_ns + KERNEL_GAP_NS;
         /* A record's own duration may be the whole replay's, so it is no stand-in. */
         event->flags =
             (event->flags & ~(uint32_t)EVENT_UNTIMED) | (duration_ns ? 0 : EVENT_UNTIMED);

@@ -1,5 +1,6 @@
 #include "collectors/counters/sampling.h"
 
+#include <cupti_activity.h>
 #include <cupti_pmsampling.h>
 #include <pthread.h>
 #include <stdatomic.h>
@@ -13,6 +14,8 @@
 #include "collectors/counters/plan.h"
 #include "collectors/cuda/metric_access.h"
 #include "collectors/cuda/metric_call.h"
+
+#define CLOCK_TOLERANCE_NS (100 * NS_PER_MS)
 
 enum {
     SAMPLES_PER_DECODE = 1024,
@@ -32,7 +35,8 @@ struct sampler {
     CUpti_PmSampling_Object *object; /* NULL between sessions */
     struct buffer data;
     int64_t started_ns;
-    int64_t shift_ns;    /* added to converted times */
+    bool own_clock;
+    int64_t shift_ns;    /* from such a clock to trace time */
     int64_t last_end_ns; /* 0 before a session's first sample */
 };
 
@@ -115,14 +119,22 @@ static CUptiResult open_session(struct sampler *sampler)
     return result;
 }
 
-/* Times should be on CUPTI's clock. If the first is far off, they count from the session's start.
- */
-static void align_clock(struct sampler *sampler, int64_t first_end_ns)
+static int64_t trace_time_ns(const struct sampler *sampler, uint64_t stamp_ns)
 {
-    bool plausible = first_end_ns > sampler->started_ns - 100 * NS_PER_MS &&
-                     first_end_ns < clock_boot_ns() + 100 * NS_PER_MS;
-    sampler->shift_ns = plausible ? 0 : sampler->started_ns + sampling.period_ns - first_end_ns;
-    sampler->last_end_ns = first_end_ns + sampler->shift_ns;
+    return sampler->own_clock ? (int64_t)stamp_ns + sampler->shift_ns
+                              : sampling.host->trace_time_ns(stamp_ns);
+}
+
+/* Stamps should be on CUPTI's clock. If the first is far off, they count from the start. */
+static void align_clock(struct sampler *sampler, uint64_t first_end_ns)
+{
+    uint64_t now_ns = 0;
+    (void)METRIC_CALL(cuptiGetTimestamp, &now_ns);
+    int64_t age_ns = (int64_t)(now_ns - first_end_ns);
+    sampler->own_clock = age_ns < -CLOCK_TOLERANCE_NS ||
+                         age_ns > clock_boot_ns() - sampler->started_ns + CLOCK_TOLERANCE_NS;
+    sampler->shift_ns = sampler->started_ns + sampling.period_ns - (int64_t)first_end_ns;
+    sampler->last_end_ns = trace_time_ns(sampler, first_end_ns);
 }
 
 static CUptiResult record_sample(struct sampler *sampler, size_t index)
@@ -134,18 +146,17 @@ static CUptiResult record_sample(struct sampler *sampler, size_t index)
     CUptiResult result = METRIC_CALL(cuptiPmSamplingCounterDataGetSampleInfo, &info);
     if (result != CUPTI_SUCCESS || !info.endTimestamp)
         return result;
-    int64_t end_ns = sampling.host->trace_time_ns(info.endTimestamp);
     if (!sampler->last_end_ns) {
         /* A session's first sample holds whatever the counters had gathered before it. */
-        align_clock(sampler, end_ns);
+        align_clock(sampler, info.endTimestamp);
         return CUPTI_SUCCESS;
     }
 
     struct event event = {
         .kind = EVENT_SAMPLE,
         .device = atomic_load(&sampler->device),
-        .start_ns = sampling.host->trace_time_ns(info.startTimestamp) + sampler->shift_ns,
-        .end_ns = end_ns + sampler->shift_ns,
+        .start_ns = trace_time_ns(sampler, info.startTimestamp),
+        .end_ns = trace_time_ns(sampler, info.endTimestamp),
     };
     if (event.start_ns < sampler->last_end_ns)
         event.start_ns = sampler->last_end_ns;

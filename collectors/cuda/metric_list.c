@@ -155,7 +155,7 @@ static void near_find(struct near_names *near, struct metric_host *host, const c
     char stem[METRIC_NAME_SIZE];
     size_t stem_size = strcspn(typed, ".");
     text_copy(stem, MIN(stem_size + 1, sizeof stem), typed);
-    size_t most_edits = MAX(strlen(stem) / 4, (size_t)SLIP_EDITS);
+    size_t most_edits = MAX(strlen(stem) / 3, (size_t)SLIP_EDITS);
 
     const struct metric_set *set;
     for (size_t i = 0; (set = metric_set_row(i)); i++) {
