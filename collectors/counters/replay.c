@@ -14,8 +14,12 @@
 #include "collectors/cuda/metric_access.h"
 #include "filters/collectives.h"
 
-/* Another process of the same run holds the counters for one launch; DCGM holds them for good. */
-#define BUSY_WAIT_NS (2 * NS_PER_S)
+/*
+ * Another process's replays hold the counters for a while; DCGM holds them for good, and then they
+ * would not have been free before.
+ */
+#define FIRST_BUSY_WAIT_NS (5 * NS_PER_S)
+#define LATER_BUSY_WAIT_NS (60 * NS_PER_S)
 #define BUSY_POLL_NS (2 * NS_PER_MS)
 
 struct replay_gpu {
@@ -123,7 +127,7 @@ static bool open_session(struct replay_gpu *gpu, const struct counters_launch *l
     bool busy;
     for (int64_t waited_ns = 0; try_session(gpu, launch, &busy, &error) < 0;
          waited_ns += BUSY_POLL_NS) {
-        if (!busy || waited_ns >= BUSY_WAIT_NS) {
+        if (!busy || waited_ns >= (gpu->has_worked ? LATER_BUSY_WAIT_NS : FIRST_BUSY_WAIT_NS)) {
             give_up(gpu, &error);
             return false;
         }

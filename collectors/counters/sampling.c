@@ -14,6 +14,7 @@
 #include "collectors/counters/plan.h"
 #include "collectors/cuda/metric_access.h"
 #include "collectors/cuda/metric_call.h"
+#include "collectors/own_calls.h"
 
 #define CLOCK_TOLERANCE_NS (100 * NS_PER_MS)
 
@@ -220,15 +221,16 @@ static CUptiResult close_session(struct sampler *sampler)
     return result;
 }
 
-static void give_up(struct sampler *sampler, const struct error *error)
+/* Counters that are only busy are asked for again at each flush. */
+static void handle_failure(struct sampler *sampler, bool busy, const struct error *error)
 {
-    sampler->failed = true;
+    sampler->failed = !busy;
     if (sampler->object)
         (void)close_session(sampler);
     /* At exit the driver may be gone before we are. */
     if (!atomic_load(&sampling.finished))
-        capture_note(NOTE_WARNING, "--sample-counters is off, the timeline is kept: %s",
-                     error->text);
+        capture_note(NOTE_WARNING, "--sample-counters %s, the timeline is kept: %s",
+                     busy ? "has to wait" : "is off", error->text);
 }
 
 static bool is_wanted(const struct sampler *sampler)
@@ -246,7 +248,7 @@ static void update(struct sampler *sampler)
     if (wanted && !sampler->plan) {
         sampler->plan = plan_new(NULL, sampler->ordinal, METRIC_SAMPLED, &busy, &error);
         if (!sampler->plan) {
-            give_up(sampler, &error);
+            handle_failure(sampler, busy, &error);
             return;
         }
     }
@@ -261,7 +263,7 @@ static void update(struct sampler *sampler)
         result = open_session(sampler);
     if (result != CUPTI_SUCCESS) {
         metric_access_explain(result, sampler->ordinal, &error);
-        give_up(sampler, &error);
+        handle_failure(sampler, result == CUPTI_ERROR_HARDWARE_BUSY, &error);
     }
 }
 
@@ -282,11 +284,13 @@ static void update_from_callback(struct sampler *sampler)
 
 static void update_all(void)
 {
+    own_calls_depth++;
     for (size_t i = 0; sampling.host && i < COUNTERS_GPU_LIMIT; i++) {
         pthread_mutex_lock(&sampling.samplers[i].lock);
         update(&sampling.samplers[i]);
         pthread_mutex_unlock(&sampling.samplers[i].lock);
     }
+    own_calls_depth--;
 }
 
 void sampling_start(const struct counters_host *host, int64_t period_ns)

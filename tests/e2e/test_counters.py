@@ -305,6 +305,21 @@ class Sampling(CountersCase):
         self.assert_one_warning(trace, "AD102 lacks nvlrx__bytes", "other counters are measured")
         self.assertIn(self.SM[:17], self.gpuprof("report", "--section", "counters", trace).stdout)
 
+    def test_sampling_starts_once_the_counters_are_free(self):
+        trace = self.measure(self.PERIOD, "a:1 reset a:1", KERNEL_NS=20_000_000,
+                             FAIL="cuptiPmSamplingEnable:26:1")
+        self.assert_one_warning(trace, "has to wait")
+        self.assertIn(self.SM[:17], self.gpuprof("report", "--section", "counters", trace).stdout)
+
+    def test_any_one_call_may_fail_without_harm_to_the_timeline(self):
+        for name in ("Enable", "SetConfig", "GetCounterDataSize", "CounterDataImageInitialize",
+                     "Start", "Stop", "DecodeData", "CounterDataGetSampleInfo"):
+            with self.subTest(name):
+                trace = self.measure("--sample-counters=10us", "a:9999 reset a:9999",
+                                     FAIL="cuptiPmSampling" + name)
+                self.assert_timeline(trace, {"a": (2, 9999)})
+                self.assert_one_warning(trace, "--sample-counters is off")
+
     def test_an_overflow_is_reported(self):
         trace = self.measure("--sample-counters=10us", "a:1", KERNEL_NS=20_000_000, SAMPLE_BUFFER=9)
         self.assert_one_warning(trace, "samples were lost", "longer period")
