@@ -118,35 +118,40 @@ static struct finding advice_tiny_copies(struct inquiry *inquiry)
 static struct finding advice_launch_bound(struct inquiry *inquiry)
 {
     struct finding found = inquiry->findings->launch_gaps;
-    buffer_printf(
-        &inquiry->evidence,
-        "The GPU ran out of work %s times, for %s on average, until the host's next launch.",
-        COUNT(found.count), TIME(found.cost_ns / MAX(found.count, 1)));
+    buffer_printf(&inquiry->evidence, "The GPU waited for the next launch %s times, %s on average.",
+                  COUNT(found.count), TIME(found.cost_ns / MAX(found.count, 1)));
     return found;
 }
 
 static struct finding advice_idle_gaps(struct inquiry *inquiry)
 {
     struct finding found = inquiry->findings->long_gaps;
+    struct interval longest = inquiry->findings->longest_host_gap;
     const struct report_idle *cause = &inquiry->findings->long_gap_cause;
-    if (!found.count || !cause->name)
+    if (!cause->name)
         return (struct finding){0};
-    const struct report_gap *longest = inquiry->report->gaps.rows;
-    buffer_printf(
-        &inquiry->evidence, "The GPU idled in %s %s of %d ms or more, the longest %s at %s",
-        COUNT(found.count), advice_plural(found.count, "gap", "gaps"),
-        (int)(IDLE_LONG_NS / NS_PER_MS), TIME(longest->duration_ns), TIME(longest->start_ns));
-    buffer_printf(&inquiry->evidence, "; for %s of that ", TIME(cause->total_ns));
-    if (strcmp(cause->kind, "other") != 0) {
-        buffer_add_text(&inquiry->evidence, "the host was in ");
-        advice_add_name(&inquiry->evidence, cause->name);
+    buffer_printf(&inquiry->evidence,
+                  "The GPU had no work in %s long %s (the longest: %s, at %s). "
+                  "For %s of that the host was ",
+                  COUNT(found.count), advice_plural(found.count, "gap", "gaps"),
+                  TIME(interval_ns(longest)), TIME(longest.start_ns),
+                  TIME(MIN(cause->total_ns, found.cost_ns)));
+    if (strcmp(cause->kind, "other") == 0) {
+        buffer_add_text(&inquiry->evidence, "outside any NVTX range or CUDA call");
     } else {
-        buffer_add_text(&inquiry->evidence,
-                        strcmp(cause->name, IDLE_QUEUED_NAME) == 0
-                            ? "its work was queued, and waited on something else"
-                            : "the host was outside any range or call");
+        buffer_add_text(&inquiry->evidence, "in ");
+        advice_add_name(&inquiry->evidence, cause->name);
     }
     buffer_add_text(&inquiry->evidence, ".");
+    return found;
+}
+
+static struct finding advice_stalled_queue(struct inquiry *inquiry)
+{
+    struct finding found = inquiry->findings->queued_gaps;
+    buffer_printf(&inquiry->evidence,
+                  "In %s long %s the GPU seems idle, though its next work was already queued.",
+                  COUNT(found.count), advice_plural(found.count, "gap", "gaps"));
     return found;
 }
 
@@ -266,20 +271,21 @@ static const struct rule rules[] = {
     {"tiny-copies", advice_tiny_copies, 50, 1, OF_BUSY,
      "Pack them into fewer, larger copies, or use cudaMemcpyBatchAsync."},
     {"launch-bound", advice_launch_bound, IDLE_STRETCH_GAPS, 5, OF_SPAN_IF_GAPS_ARE_REAL,
-     "Replay these stretches as a CUDA graph (in PyTorch, torch.compile with "
-     "mode=\"reduce-overhead\"), or fuse kernels."},
+     "Replay these stretches as a CUDA graph (torch.compile's reduce-overhead), or fuse kernels."},
     {"idle-gaps", advice_idle_gaps, 1, 5, OF_SPAN_IF_GAPS_ARE_REAL,
      "Do that host work ahead of time or on another thread; if it is start-up, skip it with "
      "--from."},
-    {"allocation-in-loop", advice_loop_allocations, 3, 1, OF_BUSY,
+    {"stalled-queue", advice_stalled_queue, 1, 5, OF_SPAN_IF_GAPS_ARE_REAL,
+     "Look for a wait on another GPU or a host function, another program on this GPU, or work that "
+     "the trace lacks."},
+    {"allocation-in-loop", advice_loop_allocations, 5, 1, OF_BUSY,
      "Allocate once and reuse the buffers, or take them from a pool with cudaMallocAsync."},
     {"leaks", advice_leaks, 1, 0, OF_SPAN,
      "Release what is no longer used; --section memory lists the largest allocations."},
     {"small-grids", advice_small_grids, 1, 5, OF_BUSY,
      "Split the work into more blocks, batch it, or run such kernels side by side in streams."},
     {"exposed-collectives", advice_collectives, 1, 3, OF_SPAN,
-     "Overlap them with compute on another stream, send fewer and larger messages, and look for a "
-     "slow rank."},
+     "Overlap them with compute, send fewer and larger messages, and look for a slow rank."},
     {"exposed-copies", advice_exposed_copies, 1, 10, OF_SPAN,
      "Keep the data on the GPU, or copy the next batch on a second stream while this one "
      "computes."},
@@ -303,8 +309,8 @@ static void advice_add_parts(struct buffer *text, const struct report_split *all
         const char *name;
         int64_t time_ns;
     } parts[] = {{"compute", all->compute_ns},
-                 {"exposed copies", all->exposed_copy_ns},
-                 {"exposed collectives", all->exposed_collective_ns},
+                 {"copies", all->exposed_copy_ns},
+                 {"collectives", all->exposed_collective_ns},
                  {"idle", all->idle_ns}};
     unsigned told = 0;
     for (size_t round = 0; round < COUNT_OF(parts); round++) {
@@ -328,7 +334,9 @@ static const char *advice_diagnosis(const struct inquiry *inquiry)
     if (inquiry->findings->gaps_are_artificial)
         return "Work was filtered or replayed, which adds idle time";
     if (most_ns == all->compute_ns)
-        return "Most of the GPU's time goes on kernels";
+        return "The GPU mostly computes";
+    if (most_ns == all->idle_ns && inquiry->findings->queued_idle_ns > all->idle_ns / 2)
+        return "The GPU mostly idles with work queued";
     if (most_ns == all->idle_ns)
         return inquiry->findings->launch_gaps.cost_ns > all->idle_ns / 2
                    ? "The GPU mostly waits for the host's launches"

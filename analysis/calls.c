@@ -80,7 +80,7 @@ void calls_add_overhead(struct sweep *sweep, struct thread *thread, const struct
         call->time.start_ns >= sweep->window.start_ns) {
         int64_t blocked_ns = MIN(time.end_ns, call->time.end_ns) - time.start_ns;
         amount_add(&((struct call_row *)call->label)->blocked_ns, blocked_ns);
-        finding_add(&sweep->findings.command_buffer_full, blocked_ns, 0);
+        launches_add_blocked(sweep, call->thread, blocked_ns);
     }
 }
 

@@ -73,7 +73,8 @@ void copies_add(struct sweep *sweep, const struct event *event, struct work *wor
                   duration_ns, peak_gbps);
     if (copy->source == MEMORY_ARRAY || copy->destination == MEMORY_ARRAY)
         amount_add(&copies->texture_ns[direction], duration_ns);
-    if (bytes < COPIES_TINY_BYTES && direction != COPY_HOST_TO_HOST && !copy->graph.id)
+    work->tiny = bytes < COPIES_TINY_BYTES && direction != COPY_HOST_TO_HOST && !copy->graph.id;
+    if (work->tiny)
         finding_add(&sweep->findings.tiny_copies, duration_ns, bytes);
     if (!work->touches_host)
         return;

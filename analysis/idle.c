@@ -11,8 +11,9 @@ enum idle_other {
     IDLE_OTHER_COUNT
 };
 
-static const char *const other_names[IDLE_OTHER_COUNT] = {
-    "(host code outside any range or call)", IDLE_QUEUED_NAME, "(between capture windows)"};
+static const char *const other_names[IDLE_OTHER_COUNT] = {"(host code outside any range or call)",
+                                                          "(the work was already queued)",
+                                                          "(between capture windows)"};
 
 struct label_list {
     struct label **items;
@@ -84,7 +85,7 @@ static const struct label *idle_settle(struct sweep *sweep, bool long_gap)
         struct label *label = idle->tallied.items[i];
         if (label->idle_ns || idle_list_add(sweep, &idle->charged, label))
             amount_add(&label->idle_ns, label->tally_ns);
-        if (long_gap)
+        if (long_gap && label != &idle->others[IDLE_QUEUED])
             amount_add(&label->long_idle_ns, label->tally_ns);
         if (label->tally_ns > most_ns) {
             most = label;
@@ -138,6 +139,18 @@ static void idle_blame_short_gap(struct sweep *sweep, struct interval gap, const
     device->stretch_end_ns = gap.end_ns;
 }
 
+static void idle_blame_long_gap(struct findings *findings, struct interval gap, int64_t queued_ns)
+{
+    if (queued_ns >= IDLE_LONG_NS)
+        finding_add(&findings->queued_gaps, queued_ns, 0);
+    if (queued_ns >= IDLE_LONG_NS && interval_ns(gap) - queued_ns < IDLE_LONG_NS)
+        return;
+    gap.end_ns -= queued_ns >= IDLE_LONG_NS ? queued_ns : 0;
+    finding_add(&findings->long_gaps, interval_ns(gap), 0);
+    if (interval_ns(gap) > interval_ns(findings->longest_host_gap))
+        findings->longest_host_gap = gap;
+}
+
 void idle_add_work(struct sweep *sweep, const struct work *work, const struct launch *launch)
 {
     struct idle *idle = sweep->idle;
@@ -152,6 +165,7 @@ void idle_add_work(struct sweep *sweep, const struct work *work, const struct la
         idle_tally_gap(sweep, gap, work->process, launch);
     else
         idle_tally(sweep, &idle->others[IDLE_NOT_RECORDING], interval_ns(gap));
+    int64_t queued_ns = idle->others[IDLE_QUEUED].tally_ns;
     idle_keep_if_long(idle,
                       (struct report_gap){.device = work->device->index,
                                           .start_ns = gap.start_ns,
@@ -159,7 +173,7 @@ void idle_add_work(struct sweep *sweep, const struct work *work, const struct la
                                           .host_activity = idle_settle(sweep, long_gap)->head.name,
                                           .next = work->name});
     if (long_gap)
-        finding_add(&sweep->findings.long_gaps, interval_ns(gap), 0);
+        idle_blame_long_gap(&sweep->findings, gap, queued_ns);
     else if (recording)
         idle_blame_short_gap(sweep, gap, work, launch);
 }
@@ -198,6 +212,7 @@ static void idle_finish(struct sweep *sweep)
             sweep->findings.long_gap_cause = row;
     }
     SWEEP_SORT(report->idle, total_ns, name);
+    sweep->findings.queued_idle_ns = idle->others[IDLE_QUEUED].idle_ns;
 }
 
 static void idle_release(struct sweep *sweep)

@@ -3,8 +3,6 @@
 
 #include "analysis/launches.h"
 
-#define IDLE_QUEUED_NAME "(the work was already queued)"
-
 enum {
     /* Shorter gaps come from the cost of launching and waiting; longer ones from other host work.
      */

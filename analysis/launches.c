@@ -13,6 +13,8 @@ enum {
     RECENT_LIMIT = 2048,
     EARLY_LIMIT = 8192,
     LAST_SHOWN = 10,
+    /* A copy call that takes longer is waiting for earlier work. */
+    COPY_CALL_MOST_NS = 10 * NS_PER_US,
     CORRELATION_BITS = 40
 };
 
@@ -108,8 +110,12 @@ static void launches_charge(struct sweep *sweep, struct launch *launch, const st
         kernels_add_delay(sweep, work->kernel, delay_ns);
         launch->delay_counted = true;
     }
+    int64_t call_ns = MAX(interval_ns(launch->call) - launch->blocked_ns, 0);
+    if (work->tiny && launch->role == CALL_COPY && call_ns > duration_ns)
+        amount_add(&sweep->findings.tiny_copies.cost_ns,
+                   MIN(call_ns - duration_ns, COPY_CALL_MOST_NS));
     /* The rest of a blocking call's time goes on earlier work, which keeps the GPU busy. */
-    int64_t held_ns = MIN(duration_ns, interval_ns(launch->call));
+    int64_t held_ns = MIN(duration_ns, call_ns);
     if (launch->blocking && work->touches_host)
         finding_add(&sweep->findings.blocking_copies, held_ns, 0);
     if (!launch->blocking && launch->role == CALL_COPY && work->pageable_bytes)
@@ -160,11 +166,20 @@ void launches_add_call(struct sweep *sweep, struct thread *thread, const struct 
     launch->call_name = name;
     launch->role = event->call.role;
     launch->call = time;
+    launch->blocked_ns = 0;
+    thread->launch_key = key;
     launch->number = event->launch;
     launch->blocking = blocking;
     launch->wait_end_ns = wait_end_ns;
     ranges_enclose(sweep, thread, &launch->ranges);
     launches_charge_early(sweep, launch);
+}
+
+void launches_add_blocked(struct sweep *sweep, const struct thread *thread, int64_t blocked_ns)
+{
+    struct launch *launch = launches_find(sweep->launches, thread->launch_key);
+    if (launch && launch->thread == thread && launch->call.end_ns > sweep->now_ns)
+        amount_add(&launch->blocked_ns, blocked_ns);
 }
 
 struct launch *launches_complete(struct sweep *sweep, const struct process *process,

@@ -19,6 +19,7 @@ struct launch {
     const char *call_name;
     enum call_role role;
     struct interval call;
+    int64_t blocked_ns; /* of the call, on a full command buffer */
     uint64_t number;
     bool blocking;
     int64_t wait_end_ns; /* of a wait just before the call, else 0 */
@@ -34,6 +35,9 @@ extern const struct sweep_part launches_part;
 /* `name` must last through the sweep. */
 void launches_add_call(struct sweep *sweep, struct thread *thread, const struct event *event,
                        struct interval time, const char *name, bool blocking);
+
+/* The call that the thread is in waited this long for room in the command buffer. */
+void launches_add_blocked(struct sweep *sweep, const struct thread *thread, int64_t blocked_ns);
 
 /* Notes that work with this event's correlation ran. Valid until the next event; or NULL. */
 struct launch *launches_complete(struct sweep *sweep, const struct process *process,

@@ -52,6 +52,7 @@ struct process_memory {
 struct memory {
     struct ledger ledgers[LEDGER_COUNT];
     int64_t reserved_bytes, reserved_peak_bytes;
+    struct spread rounds; /* the time that each turn of a loop spent allocating and releasing */
     bool overflowed;
 };
 
@@ -97,10 +98,10 @@ static void memory_watch_for_loop(struct sweep *sweep, struct process_memory *ow
     if (event->call.role == CALL_RELEASE) {
         own->released = true;
     } else if (own->launched && own->released) {
-        finding_add(&sweep->findings.loop_allocations, own->allocating_ns, 0);
+        spread_add(&sweep->memory->rounds, own->allocating_ns, &sweep->budget);
         own->launched = own->released = false;
         own->allocating_ns = 0;
-    } else if (!own->launched && sweep->findings.loop_allocations.count) {
+    } else if (!own->launched && sweep->memory->rounds.count) {
         amount_add(&own->allocating_ns, duration_ns);
     }
 }
@@ -390,6 +391,12 @@ static void memory_finish(struct sweep *sweep)
         }
     }
     memory_finish_live(sweep, ledger);
+    /* By the median turn, since the first calls of a program can take seconds. */
+    struct report_spread rounds = spread_summarize(&memory->rounds);
+    if (rounds.count)
+        sweep->findings.loop_allocations = (struct finding){
+            .count = rounds.count,
+            .cost_ns = amount_of_real((double)rounds.median_ns * (double)rounds.count)};
     out->gc = gc_summarize(&ledger->gc, sweep_span_ns(sweep));
     out->peak_bytes = MAX(ledger->peak_bytes, ledger->bytes);
     out->reserved_peak_bytes =
@@ -409,6 +416,7 @@ static void memory_release(struct sweep *sweep)
 {
     for (size_t i = 0; i < LEDGER_COUNT; i++)
         HASH_RELEASE(sweep->memory->ledgers[i].live, free);
+    spread_free(&sweep->memory->rounds);
 }
 
 const struct sweep_part memory_part = {memory_start, memory_finish, memory_release};

@@ -189,7 +189,8 @@ static int metrics_compare_text(const char *a, const char *b)
 static int metrics_compare(const void *a, const void *b)
 {
     const struct report_metric *left = a, *right = b;
-    int order = metrics_compare_text(left->kernel, right->kernel);
+    int order = (left->kernel_ns < right->kernel_ns) - (left->kernel_ns > right->kernel_ns);
+    order = order ? order : metrics_compare_text(left->kernel, right->kernel);
     order = order ? order : (left->device > right->device) - (left->device < right->device);
     order = order ? order : metrics_compare_text(left->group, right->group);
     return order ? order : metrics_compare_text(left->metric, right->metric);
@@ -214,7 +215,8 @@ static void metrics_list_sum(struct sweep *sweep, const struct metric_sum *sum)
             .count = sum->count,
             .mean = sum->sum / (double)sum->count,
             .min = sum->min,
-            .max = sum->max};
+            .max = sum->max,
+            .kernel_ns = sum->kernel ? sum->kernel->time.total_ns : 0};
     }
 }
 
@@ -245,6 +247,7 @@ static void metrics_judge(struct sweep *sweep, const struct metric_sum *sum)
         (struct report_bound){.kernel = sum->kernel->name,
                               .short_name = sum->kernel->short_name,
                               .launches = sum->count,
+                              .kernel_ns = sum->kernel->time.total_ns,
                               .compute = compute / 100,
                               .memory = memory / 100,
                               .bound_by = MAX(compute, memory) < LATENCY_BOUND_PERCENT ? "latency"
@@ -275,7 +278,7 @@ static void metrics_finish(struct sweep *sweep)
           metrics_compare);
     qsort(report->sampled_metrics.rows, report->sampled_metrics.count, sizeof(struct report_metric),
           metrics_compare);
-    SWEEP_SORT(report->bounds, launches, kernel);
+    SWEEP_SORT(report->bounds, kernel_ns, kernel);
     if (metrics->value_count > METRICS_VALUE_LIMIT)
         sweep_warn(sweep,
                    "counters are listed for the first %zu launches; 'gpuprof export' has all",

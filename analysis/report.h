@@ -204,11 +204,12 @@ struct report_metric {
     const char *group, *metric, *unit;
     int64_t count;
     double mean, min, max;
+    int64_t kernel_ns; /* the kernel's total time, by which the rows are sorted */
 };
 
 struct report_bound {
     const char *kernel, *short_name;
-    int64_t launches;
+    int64_t launches, kernel_ns;
     double compute, memory; /* shares of the peak throughput */
     const char *bound_by;   /* "compute", "memory" or "latency" */
 };

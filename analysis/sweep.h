@@ -68,6 +68,7 @@ struct thread {
     struct process *process;
     bool backward;       /* one of PyTorch's autograd threads */
     int64_t wait_end_ns; /* of a wait that no launch has followed yet, else 0 */
+    uint64_t launch_key; /* of its latest call that queued work */
     struct span *innermost;
     struct history_step *history;
     size_t history_count, history_capacity;
@@ -98,7 +99,7 @@ struct work {
     struct device *device;
     struct kernel_row *kernel; /* NULL for the others */
     const char *name;
-    bool timed, touches_host, reads_back;
+    bool timed, touches_host, reads_back, tiny;
     int64_t pageable_bytes; /* of a copy that is not known to be async until its call says so */
 };
 
@@ -110,12 +111,14 @@ struct finding {
 /* What the advice rules judge, beside the report itself. */
 struct findings {
     struct finding pageable_async, blocking_copies, blocking_memsets, tiny_copies;
-    struct finding empty_waits, stalling_waits, launch_gaps, long_gaps;
-    struct finding loop_allocations, leaks, small_grids, command_buffer_full;
+    struct finding empty_waits, stalling_waits, launch_gaps, long_gaps, queued_gaps;
+    struct finding loop_allocations, leaks, small_grids;
     int64_t growing_frames, compared_frames;
     const char *small_grid_kernel;
     int64_t small_grid_blocks, small_grid_sm_count;
     struct report_idle long_gap_cause;
+    struct interval longest_host_gap;
+    int64_t queued_idle_ns;
     bool gaps_are_artificial; /* work was left out or replayed, so idle time says nothing */
 };
 

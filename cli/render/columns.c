@@ -141,7 +141,7 @@ const struct column columns_kernel[] = {
 #define ROW struct report_graph
 const struct column columns_graph[] = {
     FIELD(id, "Graph", ID, ALWAYS),
-    FIELD(pid, "Process", ID, LOW),
+    FIELD(pid, "Process", ID, MEDIUM),
     FIELD(nodes, "Nodes", COUNT, ALWAYS),
     TOTALS("launches", "Launches"),
     FIELD(share, "Share", SHARE, MEDIUM),
@@ -193,8 +193,8 @@ const struct column columns_range[] = {
 
 #define ROW struct report_idle
 const struct column columns_idle[] = {
-    FIELD(name, "The host was in", TEXT, ALWAYS),
-    FIELD(kind, "Kind", TEXT, MEDIUM),
+    FIELD(name, "Name", TEXT, ALWAYS),
+    FIELD(kind, "Kind", TEXT, LOW),
     FIELD(total_ns, "Idle", NS, ALWAYS),
     FIELD(share, "Share", SHARE, ALWAYS),
     {0},
@@ -309,7 +309,7 @@ const struct column columns_memory[] = {
     FIELD(peak_bytes, "Peak", BYTES, ALWAYS),
     FIELD(reserved_peak_bytes, "Peak reserved", BYTES, ALWAYS),
     FIELD(live_at_end_bytes, "Live at the end", BYTES, ALWAYS),
-    FIELD(live_at_end_count, "Live allocations", COUNT, MEDIUM),
+    FIELD(live_at_end_count, "Live allocations", COUNT, LOW),
     FIELD(source, "Recorded by", TEXT, LOW),
     FIELD(caching_allocator, "Caching allocator", BOOL, NONE),
     {0},

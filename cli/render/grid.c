@@ -8,7 +8,7 @@ enum {
     COLUMN_LIMIT = 32,
     GUTTER = 2,
     /* How far a column of text shrinks before columns of each need are dropped in its favour. */
-    WIDTH_BEFORE_LOW = 44,
+    WIDTH_BEFORE_LOW = 32,
     WIDTH_BEFORE_MEDIUM = 24,
     LEAST_WIDTH = 8
 };

@@ -26,9 +26,9 @@ struct page page_for(FILE *stream)
     struct winsize size;
     uint64_t width = 0;
     if (!columns || units_parse_count(columns, MOST_WIDTH, &width, NULL) < 0 || !width)
-        width = ioctl(fileno(stream), TIOCGWINSZ, &size) == 0 && size.ws_col ? size.ws_col
-                                                                             : DEFAULT_WIDTH;
-    return (struct page){.width = MAX(width, LEAST_WIDTH),
+        width = ioctl(fileno(stream), TIOCGWINSZ, &size) == 0 ? size.ws_col : 0;
+    return (struct page){.width = width ? MAX(width, LEAST_WIDTH) : DEFAULT_WIDTH,
+                         .width_known = width > 0,
                          .colour = isatty(fileno(stream)) && !(no_colour && *no_colour) &&
                                    !(term && strcmp(term, "dumb") == 0)};
 }

@@ -15,7 +15,7 @@ enum page_style {
 struct page {
     struct buffer text;
     size_t width;
-    bool colour;
+    bool width_known, colour;
 };
 
 /* As wide as COLUMNS says, else as the stream's terminal, else 100. Colour only on a terminal. */

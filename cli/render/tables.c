@@ -43,10 +43,12 @@ struct layout {
     void (*annotate)(const struct report *report, struct table *table);
 };
 
-static void annotate_devices(const struct report *report, struct table *table)
+static void annotate_calls(const struct report *report, struct table *table)
 {
-    (void)report;
-    table->note = "Copies and collectives count only while no compute hides them.";
+    for (size_t i = 0; i < table->row_count; i++)
+        if (report->api.rows[i].blocked_ns)
+            table->note =
+                "Buffer full: the call waited for a busy GPU. That is not the cost of a launch.";
 }
 
 static void annotate_selection(const struct report *report, struct table *table)
@@ -123,8 +125,8 @@ static const struct layout layouts[] = {
      .flags = ALWAYS},
     {"capture.selection", "capture", "Selection", columns_selection, RECORD(selection),
      .flags = ALWAYS, .annotate = annotate_selection},
-    {"devices", "devices", "GPU time", columns_device, LIST(devices), .overview_rows = 8,
-     .annotate = annotate_devices},
+    {"devices", "devices", "GPU time (copies and collectives count where no compute hides them)",
+     columns_device, LIST(devices), .overview_rows = 8},
     {"ranks", "ranks", "Ranks", columns_rank, LIST(ranks), .overview_rows = 8,
      .annotate = annotate_ranks},
     {"advice", "advice", "Advice", columns_advice, LIST(advice), .overview_rows = 3},
@@ -144,14 +146,14 @@ static const struct layout layouts[] = {
      LIST(bandwidth.by_host_memory)},
     {"bandwidth.by_size", "bandwidth", "Copies by size", columns_size, LIST(bandwidth.by_size)},
     {"api", "api", "CUDA calls", columns_call, LIST(api), .flags = RANKED | SORTABLE,
-     .overview_rows = 3},
+     .overview_rows = 3, .annotate = annotate_calls},
     {"overheads", "overheads", "Overheads of the driver and the profiler", columns_overhead,
      LIST(overheads), .flags = RANKED | SORTABLE},
     {"launch_delay", "delay", "From a launch call's end to its kernel's start", columns_delay,
      RECORD(schema), .annotate = annotate_delay},
     {"nvtx", "nvtx", "NVTX ranges", columns_range, LIST(nvtx), .flags = RANKED | SORTABLE,
-     .overview_rows = 5},
-    {"idle", "idle", "GPU idle time", columns_idle, LIST(idle), .flags = RANKED,
+     .overview_rows = 4},
+    {"idle", "idle", "GPU idle, by what the host was in", columns_idle, LIST(idle), .flags = RANKED,
      .overview_rows = 3},
     {"gaps", "gaps", "Longest gaps", columns_gap, LIST(gaps), .flags = RANKED},
     {"benchmark", "benchmark", "Benchmark", columns_benchmark, RECORD(benchmark)},
@@ -171,7 +173,7 @@ static const struct layout layouts[] = {
     {"kernel_bounds", "counters", "What limits each kernel", columns_bound, LIST(bounds),
      .flags = RANKED, .overview_rows = 5},
     {"kernel_counters", "counters", "Counters per kernel", columns_kernel_metric,
-     LIST(kernel_metrics), .overview_rows = 20, .annotate = annotate_counters},
+     LIST(kernel_metrics), .overview_rows = 12, .annotate = annotate_counters},
     {"sampled_counters", "counters", "Counters sampled per device", columns_sampled_metric,
      LIST(sampled_metrics), .overview_rows = 10},
     {"counters", "counters", NULL, columns_counters, LIST(counters), .flags = RANKED},

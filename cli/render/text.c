@@ -11,7 +11,9 @@
 #define COUNT(value) units_count((uint64_t)(value)).text
 
 enum {
-    PROGRAM_LIMIT = 60
+    PROGRAM_LIMIT = 60,
+    BRIEF_COLUMNS = 12,
+    FULL_WIDTH = 120
 };
 
 void text_add_counts(struct page *page, const struct report *report)
@@ -25,7 +27,7 @@ void text_add_counts(struct page *page, const struct report *report)
                   {capture->copies, "copy", "copies"},
                   {capture->memsets, "memset", "memsets"},
                   {capture->calls, "call", "calls"},
-                  {capture->ranges, "NVTX range", "NVTX ranges"},
+                  {capture->ranges, "range", "ranges"},
                   {capture->marks, "mark", "marks"}};
     struct buffer list = {0};
     for (size_t i = 0; i < COUNT_OF(counts); i++)
@@ -128,7 +130,14 @@ static void text_add_brief_list(struct page *page, const struct table *table)
     if (table->left_out)
         buffer_printf(&title, " (%s of %s)", COUNT(table->row_count),
                       COUNT(table->row_count + table->left_out));
-    grid_add_list(page, table, buffer_text(&title));
+    struct column columns[BRIEF_COLUMNS + 1] = {0};
+    size_t count = 0;
+    for (const struct column *column = table->columns; column->title; column++)
+        if (column->need >= NEED_MEDIUM && count < BRIEF_COLUMNS)
+            columns[count++] = *column;
+    struct table brief = *table;
+    brief.columns = columns;
+    grid_add_list(page, &brief, buffer_text(&title));
     buffer_free(&title);
 }
 
@@ -174,10 +183,10 @@ static void text_add_pointers(struct page *page, const struct report *report)
     const char *frames = "";
     for (size_t i = 0; i < report->nvtx.count && !report->frames.time.count; i++)
         if (strcmp(report->nvtx.rows[i].name, "ProfilerStep") == 0)
-            frames = " Time per step: --step ProfilerStep.";
+            frames = ", --step ProfilerStep";
     page_end_line(page);
     page_printf(page, STYLE_DIM, 0,
-                "More: --section all (or kernels, nvtx, gaps, memory...), --top N.%s", frames);
+                "More: --section all (or kernels, nvtx, gaps, memory...), --top N%s", frames);
 }
 
 int text_render(const struct report *report, const struct table_view *view, FILE *stream,
@@ -186,6 +195,8 @@ int text_render(const struct report *report, const struct table_view *view, FILE
     struct page page = page_for(stream);
     struct table table;
     uint32_t shown = 0;
+    if (!page.width_known && !view->overview)
+        page.width = FULL_WIDTH;
     text_add_head(&page, report, !view->sections || view->sections & tables_section_bit("advice"));
     for (size_t cursor = 0; tables_next(report, view, &cursor, &table);) {
         /* The head has already said what is under "capture.". */
