@@ -96,7 +96,13 @@ static void sheet_add_cell(struct sheet *sheet, const struct table *table, size_
         buffer_add_text(html, "\"");
     }
     buffer_add_text(html, ">");
-    html_text_add(html, sheet_cell_text(sheet, table, row, column), NAME_LIMIT);
+    struct column alone = *column;
+    alone.whole_offset = 0;
+    size_t size = strlen(sheet_cell_text(sheet, table, row, &alone));
+    html_text_add(html, buffer_text(&sheet->cell), NAME_LIMIT);
+    /* What a part adds to that is its share of the whole. */
+    if (column->whole_offset && strlen(sheet_cell_text(sheet, table, row, column)) > size)
+        buffer_printf(html, "<small>%s</small>", sheet->cell.data + size);
 }
 
 static void sheet_add_list(struct sheet *sheet, const struct table *table)

@@ -202,8 +202,7 @@ void html_chart_activity(struct buffer *page, const struct report *report)
         const struct report_device *device = &report->devices.rows[i];
         if (!device->activity || device->split.span_ns <= 0 || shown++ >= HTML_CHART_DEVICE_LIMIT)
             continue;
-        buffer_add_text(page, "<figure id=activity");
-        buffer_printf(page, "%zu><h3>", shown);
+        buffer_add_text(page, "<figure><h3>");
         add_device_name(page, report, device);
         buffer_add_text(page, " <small>");
         html_text_add(page, device->name, LABEL_LIMIT);
@@ -290,8 +289,9 @@ void html_chart_bandwidth(struct buffer *page, const struct report *report)
     struct plot plot = {.page = page, .height = CHART_HEIGHT};
     if (!fit_bandwidth(&plot, &report->bandwidth))
         return;
-    buffer_add_text(page, "<figure id=rates><h3>Rate against transfer size "
-                          "<small>a larger dot took more of the time</small></h3>");
+    buffer_add_text(page, "<figure><h3>Rate against transfer size "
+                          "<small>a dot holds the transfers up to its size; a larger one took more"
+                          " time</small></h3>");
     plot_open(&plot, "Bandwidth against transfer size");
     add_bandwidth_ticks(&plot);
     bool drawn[COPY_DIRECTION_COUNT];
@@ -337,7 +337,7 @@ void html_chart_memory(struct buffer *page, const struct report *report)
     if (peak_bytes <= 0)
         return;
     struct plot plot = {page, CHART_HEIGHT, axis_ns(axis, 0), axis_ns(axis, axis->count), 0, 0};
-    buffer_add_text(page, "<figure id=levels><h3>Device memory over time</h3>");
+    buffer_add_text(page, "<figure><h3>Device memory over time</h3>");
     plot_open(&plot, "Device memory over time");
     add_memory_ticks(&plot, (double)peak_bytes);
     for (size_t i = 0; i < count; i++) {

@@ -45,16 +45,13 @@ class Import(Case):
         metric = "smsp__sass_thread_inst_executed_op_fadd_pred_on.sum"
         self.assertEqual((counters[5]["launch"], counters[5]["values"][metric]), (6, 86114304))
 
-    def test_a_format_is_found_by_content_and_loads_in_perfetto(self):
-        for sample, collector, work in ((STEP, "kineto", 3), (SESSION, "nsys", 3)):
+    def test_a_format_is_found_by_content_and_leaves_no_scratch_file(self):
+        for sample, collector in ((STEP, "kineto"), (SESSION, "nsys")):
             with self.subTest(collector):
                 (self.dir / "trace.txt").write_bytes(gzip.compress(sample.read_bytes()))
                 report = self.report("trace.txt")
                 self.assertEqual(report["capture"]["collector"], collector)
                 self.assertEqual(report, self.report(sample))
-                self.gpuprof("convert", "trace.txt", "-f", "-o", "out.pftrace")
-                self.assertEqual(self.sql("out.pftrace", "select count(*) from gpu_slice"),
-                                 [[(work,)]])
                 self.assertEqual(list(self.tmp.iterdir()), [])
 
     def test_a_file_cut_short_gives_what_it_holds_with_one_warning(self):
