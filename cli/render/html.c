@@ -15,8 +15,9 @@ extern const char html_css[], html_js[];
 enum {
     NAME_LIMIT = 600,
     SENTENCE_LIMIT = 1200,
-    SHORT_TEXT_LIMIT = 28, /* a column with longer text gives way to the numbers */
-    LINE_LIMIT = 10,       /* of warnings, and of notes */
+    SHORT_TEXT_LIMIT = 28,  /* a column with longer text gives way to the numbers */
+    LINE_LIMIT = 10,        /* of warnings, and of notes */
+    METRIC_TEXT_LIMIT = 64, /* counters' names differ only at their ends */
     ADVICE_LIMIT = 16,
     ROW_LIMIT = 1000,
     /* A table may take a third of what is left of this, and the rest is for all else. */
@@ -72,8 +73,10 @@ static const char *sheet_column_class(struct sheet *sheet, const struct table *t
 {
     if (column->type >= COLUMN_ID)
         return "";
+    bool metric = column->key && strcmp(column->key, "metric") == 0;
+    size_t limit = metric ? METRIC_TEXT_LIMIT : SHORT_TEXT_LIMIT;
     for (size_t row = 0; row < MIN(table->row_count, ROW_LIMIT); row++)
-        if (strlen(sheet_cell_text(sheet, table, row, column)) > SHORT_TEXT_LIMIT)
+        if (strlen(sheet_cell_text(sheet, table, row, column)) > limit)
             return " class=long";
     return " class=t";
 }

@@ -25,7 +25,7 @@ enum {
 enum {
     LABEL_LIMIT = 80,
     COLOR_COUNT = 8,
-    TIME_TICKS = 8,
+    TIME_TICKS = 10,
     VALUE_TICKS = 5,
     PART_COUNT = 3
 };
@@ -247,8 +247,8 @@ static void add_bandwidth_ticks(const struct plot *plot)
     int rate_step = 1 + (int)(plot->y_high - plot->y_low) / 10;
     for (int power = (int)plot->y_low; power <= plot->y_high; power += rate_step) {
         char label[32];
-        int unit = power >= 0 ? 0 : power >= -3 ? 3 : 6;
-        snprintf(label, sizeof label, "%g %cB/s", pow(10, power + unit), "GMk"[unit / 3]);
+        int unit = power >= 3 ? -1 : power >= 0 ? 0 : power >= -3 ? 1 : 2;
+        snprintf(label, sizeof label, "%g %cB/s", pow(10, power + 3 * unit), "TGMk"[unit + 1]);
         plot_y_tick(plot, power, label);
     }
 }
