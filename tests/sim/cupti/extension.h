@@ -46,7 +46,7 @@ CUptiResult sim_cupti_enter(const char *name);
         }                                                \
     } while (0)
 
-/* A function of the toolkit's real CUPTI, loaded after its libnvperf_host.so. Aborts without one.
+/* A function of the toolkit's real CUPTI. Aborts without one.
  */
 void *sim_real_cupti(const char *name);
 

@@ -88,13 +88,16 @@ CUptiResult sim_cupti_enter(const char *name)
 
 static void subscriber_load_real(void)
 {
-    dlopen(SIM_REAL_CUPTI_DIR "/libnvperf_host.so", RTLD_NOW);
     real_cupti = dlopen(SIM_REAL_CUPTI_DIR "/libcupti.so.13", RTLD_NOW);
 }
 
 void *sim_real_cupti(const char *name)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
+    /* Only the metric calls need this library, which takes 100 MB. CUPTI opens it by bare name. */
+    if (strstr(name, "Profiler")) {
+        dlopen(SIM_REAL_CUPTI_DIR "/libnvperf_host.so", RTLD_NOW);
+    }
     pthread_once(&once, subscriber_load_real);
     void *function = real_cupti ? dlsym(real_cupti, name) : NULL;
     if (!function) {
