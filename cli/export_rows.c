@@ -222,7 +222,7 @@ static int exporter_keep(struct exporter *exporter, const struct event *event, s
         key.id = event->tid;
     else if (event->kind == EVENT_METRIC)
         key.id = event->metric.id;
-    else if (event->kind != EVENT_PROCESS)
+    else if (event->kind != EVENT_PROCESS || event->flags & EVENT_WRAPPER)
         return 0;
     struct description *description = exporter_find(exporter, key);
     if (!description && (description = calloc(1, sizeof *description))) {
