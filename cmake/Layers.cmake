@@ -10,6 +10,10 @@ function(add_layer name)
     get_target_property(folders ${used} LAYER_FOLDERS)
     list(APPEND allowed ${folders})
   endforeach()
+  if(NOT CUDA_INCLUDE_DIR)
+    # Includes that only a build with the toolkit compiles are checked by that build.
+    list(APPEND allowed collectors/cuda)
+  endif()
   set(checked ${PROJECT_BINARY_DIR}/layers/${name}.c)
   add_custom_command(OUTPUT ${checked}
     COMMAND ${CMAKE_COMMAND} "-DFILES=${files}" "-DALLOWED=${allowed}" -DSTAMP=${checked}
