@@ -80,6 +80,17 @@ static void follow_graph(enum site_action action, const void *parameters)
         graphs_enable_node(enable->hGraphExec, enable->hNode, enable->isEnabled);
 }
 
+static void follow_record_event(const struct site *site, CUstream stream, const void *parameters)
+{
+    const cuEventRecordWithFlags_params *flagged = parameters;
+    CUevent event = ((const cuEventRecord_params *)parameters)->hEvent;
+    /* An external event becomes a node of the graph, and draws no stream into the capture. */
+    if (strstr(site->name, "WithFlags") && (flagged->flags & CU_EVENT_RECORD_EXTERNAL))
+        streams_forget(event);
+    else
+        streams_record_event(stream, event);
+}
+
 /* A reset frees the GPU's memory, whether or not CUPTI has records of that. */
 static void follow_reset(CUdevice ordinal, const CUpti_CallbackData *call)
 {
@@ -92,7 +103,6 @@ static void follow_reset(CUdevice ordinal, const CUpti_CallbackData *call)
 static void follow_success(const struct site *site, const CUpti_CallbackData *call)
 {
     const void *parameters = call->functionParams;
-    const cuEventRecord_params *record = parameters;
     const cuStreamWaitEvent_params *wait = parameters;
     const cuMemCreate_params *create = parameters;
     CUstream stream = sites_stream(site, parameters);
@@ -108,7 +118,7 @@ static void follow_success(const struct site *site, const CUpti_CallbackData *ca
         break;
     case SITE_RECORD_EVENT:
         if (streams_any_capturing())
-            streams_record_event(stream, record->hEvent);
+            follow_record_event(site, stream, parameters);
         break;
     case SITE_WAIT_EVENT:
         if (streams_any_capturing() && !(wait->Flags & CU_EVENT_WAIT_EXTERNAL))

@@ -15,6 +15,15 @@ class Records(steps.Case):
         self.assertEqual(report["capture"]["lost_events"], 300)
         self.assertFalse(report["capture"]["complete"])
 
+    def test_launches_whose_record_never_comes_are_counted(self):
+        report = self.steps(WORK, FAIL="cuptiActivityEnable")
+        self.assertEqual((report["kernels"], report["capture"]["lost_events"]), ([], 9))
+
+    def test_ids_are_demanded_where_callbacks_come_without(self):
+        self.assertEqual(self.kernels("device:0 launch:a launch:b", "--kernel a",
+                                      CORRELATION="records", FAIL="cuptiActivityEnableDriverApi"),
+                         {"a": 1})
+
     def test_work_without_valid_times_is_kept_and_marked(self):
         self.steps("device:0 launch:k again:11 sync", ZERO_EVERY=4, BACKWARDS_EVERY=5)
         kernels, = self.sql(self.trace, """select extract_arg(arg_set_id, 'untimed'), count(*),
