@@ -22,7 +22,8 @@
 #define FLUSH_PERIOD_NS (250 * NS_PER_MS)
 /* For work that was queued just before a manual window closed. */
 #define SETTLE_NS (200 * NS_PER_MS)
-#define PATIENCE_NS (3 * NS_PER_S)
+#define PATIENCE_NS (4 * NS_PER_S)
+#define LONGEST_WAIT_NS (60 * NS_PER_S)
 
 static struct workers {
     struct run_table *table;
@@ -30,7 +31,7 @@ static struct workers {
     sem_t wake_writer, wake_flusher;
     uint32_t turn;  /* the last that the flusher has acted on */
     bool file_open; /* as the flusher sees it */
-    _Atomic int64_t collector_asked_ns, finish_asked_ns;
+    atomic_bool collector_asked, finish_asked;
     atomic_bool collector_done, flusher_done, writer_done;
     const char *_Atomic damage;
 } workers;
@@ -47,16 +48,28 @@ static void sleep_on(sem_t *wake, int64_t duration_ns)
         continue;
 }
 
-static void ask_once(_Atomic int64_t *asked_ns)
+/* A wait that goes on while events are being delivered or written. Zeroed has not begun. */
+struct patience {
+    int64_t began_ns, moved_ns;
+    uint64_t progress;
+};
+
+static bool patience_lasts(struct patience *patience, int64_t still_ns)
 {
-    atomic_compare_exchange_strong(asked_ns, &(int64_t){0}, clock_boot_ns());
-    sem_post(&workers.wake_flusher);
+    int64_t now_ns = clock_boot_ns();
+    uint64_t progress = writer_progress();
+    if (!patience->began_ns)
+        *patience = (struct patience){now_ns, now_ns, progress};
+    if (progress != patience->progress)
+        *patience = (struct patience){patience->began_ns, now_ns, progress};
+    return now_ns - patience->moved_ns < still_ns && now_ns - patience->began_ns < LONGEST_WAIT_NS;
 }
 
 static void ask_to_finish(void)
 {
-    ask_once(&workers.collector_asked_ns);
-    ask_once(&workers.finish_asked_ns);
+    workers.collector_asked = true;
+    workers.finish_asked = true;
+    sem_post(&workers.wake_flusher);
     sem_post(&workers.wake_writer);
 }
 
@@ -146,9 +159,9 @@ static void *run_flusher(void *unused)
 {
     const struct settings *settings = &origin_get()->settings;
     bool timed = workers.table->manual || settings->delay_ns || settings->duration_ns;
-    for (int64_t flushed_ns = clock_boot_ns(); !workers.finish_asked_ns;) {
+    for (int64_t flushed_ns = clock_boot_ns(); !workers.finish_asked;) {
         sleep_on(&workers.wake_flusher, timed ? WINDOW_PERIOD_NS : FLUSH_PERIOD_NS);
-        if (workers.collector_asked_ns && !workers.collector_done)
+        if (workers.collector_asked && !workers.collector_done)
             finish_collector();
         if (workers.table->manual)
             follow_manual_window();
@@ -171,17 +184,17 @@ static void *run_flusher(void *unused)
 
 static void *run_writer(void *unused)
 {
-    while (!workers.flusher_done) {
+    for (struct patience patience = {0}; !workers.flusher_done;) {
         if (!writer_pump())
             sleep_on(&workers.wake_writer, DRAIN_PERIOD_NS);
-        if (workers.table->closed && !workers.finish_asked_ns) {
+        if (workers.table->closed && !workers.finish_asked) {
             workers.damage = "a process outlived the program, and its recording stops there; make "
                              "the program wait for its children";
             ask_to_finish();
         }
-        int64_t asked_ns =
-            workers.collector_done ? workers.finish_asked_ns : workers.collector_asked_ns;
-        if (workers.finish_asked_ns && clock_boot_ns() - asked_ns > PATIENCE_NS - NS_PER_S / 2) {
+        /* Gives up on the flusher a little before the exiting thread would give up on both. */
+        if (workers.finish_asked && !patience_lasts(&patience, PATIENCE_NS - NS_PER_S) &&
+            !workers.flusher_done) {
             workers.damage =
                 "the last GPU work is missing: CUDA did not deliver it in time at exit";
             log_line("%s", workers.damage);
@@ -233,30 +246,25 @@ void workers_set_collector(const struct collector *collector)
     workers.collector = collector;
 }
 
-static void wait_for(const atomic_bool *done, bool while_writing)
+static void wait_for(const atomic_bool *done)
 {
-    uint64_t progress = writer_progress();
-    for (int64_t since_ns = clock_boot_ns(); !*done && clock_boot_ns() - since_ns < PATIENCE_NS;) {
+    for (struct patience patience = {0}; !*done && patience_lasts(&patience, PATIENCE_NS);)
         clock_sleep_ns(NS_PER_MS / 4);
-        if (while_writing && progress != writer_progress()) {
-            progress = writer_progress();
-            since_ns = clock_boot_ns();
-        }
-    }
 }
 
 void workers_finish_collector(void)
 {
     if (!workers.collector)
         return;
-    ask_once(&workers.collector_asked_ns);
-    wait_for(&workers.collector_done, false);
+    workers.collector_asked = true;
+    sem_post(&workers.wake_flusher);
+    wait_for(&workers.collector_done);
 }
 
 void workers_finish(void)
 {
     ask_to_finish();
-    wait_for(&workers.writer_done, true);
+    wait_for(&workers.writer_done);
 }
 
 void workers_forget(void)

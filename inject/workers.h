@@ -11,7 +11,7 @@
 int workers_start(struct spool *spool, struct run_table *table, struct error *error);
 void workers_set_collector(const struct collector *collector);
 
-/* Safe in a signal handler. Each gives up after 3 seconds without progress. */
+/* Safe in a signal handler. Each gives up after 4 seconds without progress, or a minute. */
 void workers_finish_collector(void);
 void workers_finish(void);
 

@@ -168,7 +168,7 @@ bool writer_has_room(void)
 
 uint64_t writer_progress(void)
 {
-    return block_count;
+    return block_count + writer.spool->header->next_number;
 }
 
 void writer_forget(void)

@@ -17,7 +17,7 @@ void writer_finish(void);
 
 /* Whether a file is open and can take more. */
 bool writer_has_room(void);
-/* Grows with each block written. Safe in a signal handler. */
+/* Grows with each chunk claimed and each block written. Safe in a signal handler. */
 uint64_t writer_progress(void);
 
 /* In a forked child. */

@@ -70,10 +70,12 @@ class Manual(scripted.Case):
         self.go_on(child, "2")
         return child
 
-    def check(self, trace, kernel):
+    def check(self, trace, kernel, processes=1):
         report = self.report(trace)
         self.assertEqual(self.counts(report, "kernels"), {kernel: 1})
-        self.assertEqual((self.counts(report)["serve"], report["memory"]["peak_bytes"]), (1, 4096))
+        self.assertEqual(report["capture"]["processes"], processes)
+        self.assertEqual(self.counts(report)["serve"], processes)  # a fork inherits the open range
+        self.assertEqual(report["memory"]["peak_bytes"], 4096)
         self.assertTrue(report["capture"]["complete"])
         self.assertEqual(self.slices(trace)[0][kernel], 1)
 
@@ -83,8 +85,7 @@ class Manual(scripted.Case):
         self.go_on(child, "3")
         child.communicate("\n")
         self.assertEqual(child.returncode, 0)
-        self.check("out.2.pftrace", "second")
-        self.assertEqual(self.report("out.2.pftrace")["capture"]["processes"], 2)
+        self.check("out.2.pftrace", "second", processes=2)
         self.assert_nothing_left("out.pftrace", "out.2.pftrace")
 
     def test_under_bare_preload_and_for_a_duration(self):
