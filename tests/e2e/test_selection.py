@@ -1,4 +1,4 @@
-"""Selection in a running program, on the simulator. tests/programs/sim_activities.c has the words."""
+"""Selection on the simulator. tests/programs/sim_activities.c explains the words."""
 import re
 
 import harness
@@ -50,9 +50,9 @@ class Selection(harness.Case):
             self.assertEqual(self.numbers(trace), [8, 9])
 
     def test_a_name_pasted_from_the_summary_selects_its_kernel(self):
-        words = "k:a k:_ZN2ns6kernelINS_5ArrayIPcLi3EEENS_11FillFunctorIfEEEEvT_T0_"
+        words = "k:a k:_ZN2ns18elementwise_kernelINS_5ArrayIPcLi3EEENS_11FillFunctorIfEEEEvT_T0_"
         _, done = self.run_script(words, env={"COLUMNS": 80})
-        shown = re.search(r"^kernel<.*?(?=  )", done.stderr, re.M)[0]
+        shown = re.search(r"^elementwise_kernel<.*?(?=  )", done.stderr, re.M)[0]
         self.assertIn("…", shown)
         self.assertEqual(self.chosen(words, "--kernel", shown), [2])
 
