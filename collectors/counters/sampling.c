@@ -14,7 +14,6 @@
 #include "collectors/counters/plan.h"
 #include "collectors/cuda/metric_access.h"
 #include "collectors/cuda/metric_call.h"
-#include "collectors/own_calls.h"
 
 #define CLOCK_TOLERANCE_NS (100 * NS_PER_MS)
 
@@ -284,13 +283,11 @@ static void update_from_callback(struct sampler *sampler)
 
 static void update_all(void)
 {
-    own_calls_depth++;
     for (size_t i = 0; sampling.host && i < COUNTERS_GPU_LIMIT; i++) {
         pthread_mutex_lock(&sampling.samplers[i].lock);
         update(&sampling.samplers[i]);
         pthread_mutex_unlock(&sampling.samplers[i].lock);
     }
-    own_calls_depth--;
 }
 
 void sampling_start(const struct counters_host *host, int64_t period_ns)
