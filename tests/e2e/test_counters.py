@@ -151,6 +151,26 @@ class PerKernel(CountersCase):
                              WAITS_ON_PEERS="nothing")
         self.assertEqual(self.measured(trace), [("ncclDevKernel", 128)])
 
+    def test_a_graph_whose_nodes_are_unknown_is_not_replayed(self):
+        trace = self.measure("--count 9 --counters basic", "{ a:10 } b:20", CALLBACK_QUERIES="fail")
+        self.assertEqual(self.measured(trace), [("b", 640)])
+        self.assert_one_warning(trace, "not all known")
+
+    def test_measuring_all_of_a_runtime_program_leaves_its_kernels_and_graphs_as_they_were(self):
+        def outline(flags, records):
+            trace, _ = self.record(harness.APPS / "demo", flags=flags, sim=True,
+                                   env={"GPUSIM_REPLAY_RECORDS": records})
+            report = self.report(trace)
+            kernels = [(row["name"], row["count"], row["total_ns"], row["occupancy"])
+                       for row in report["kernels"]]
+            graphs = [(row["launches"], row["nodes"]) for row in report["graphs"]]
+            return kernels, graphs, len(report["counters"])
+
+        kernels, graphs, _ = outline([], "kept")
+        for records in RECORD_MODES[:2]:
+            self.assertEqual(outline(["--counters=basic"], records),
+                             (kernels, graphs, sum(row[1] for row in kernels)))
+
     def test_another_threads_kernels_stay_out_of_a_replay(self):
         trace = self.measure("--kernel a --count 50 --counters basic",
                              "rival " + "a:10 " * 50 + "join", WAITS_ON_PEERS="rival",
