@@ -255,7 +255,7 @@ static int run_bandwidth(const struct arguments *arguments, struct error *error)
     int as_json = arguments_choice(arguments, "format", formats, error);
     if (as_json < 0 || read_request(arguments, &request, error) < 0)
         return -1;
-    struct survey *surveys = calloc((size_t)request.gpu_count, sizeof *surveys);
+    struct survey *surveys = calloc((size_t)MAX(request.gpu_count, 1), sizeof *surveys);
     if (!surveys)
         return error_no_memory(error);
 

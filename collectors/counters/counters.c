@@ -14,7 +14,7 @@
 /* Reused but never freed, so that launches find theirs without a lock. */
 struct context {
     _Atomic(CUcontext) handle; /* NULL while unused */
-    uint32_t ordinal, device;
+    uint32_t ordinal;
     pthread_rwlock_t turn; /* shared by ordinary launches; a replay's alone */
     struct context *next;
 };
@@ -80,7 +80,6 @@ void counters_context_created(CUcontext handle, uint32_t ordinal, uint32_t devic
     }
     if (context) {
         context->ordinal = ordinal;
-        context->device = device;
         atomic_store(&context->handle, handle);
     }
     pthread_mutex_unlock(&counters.lock);
@@ -120,7 +119,7 @@ static bool begin_replay(struct context *context, const struct counters_launch *
     if (counters.host->stream_is_capturing(launch->context))
         capture_note(NOTE_WARNING, "no counters for launches made while another stream captures a "
                                    "graph, which a replay would break: select others (--skip)");
-    else if (replay_begin(launch, context->ordinal, context->device))
+    else if (replay_begin(launch, context->ordinal))
         return true;
     pthread_rwlock_unlock(&context->turn);
     return false;

@@ -7,6 +7,7 @@
 #include "base/hash.h"
 #include "base/macros.h"
 #include "collectors/capture.h"
+#include "collectors/occupancy.h"
 
 enum {
     /* The first flush may have begun before the replay ended. */
@@ -59,8 +60,8 @@ static void entry_free(struct ledger_entry *entry)
     free(entry);
 }
 
-static struct ledger_entry *entry_new(const struct counters_launch *launch, uint32_t device,
-                                      const struct plan *plan)
+static struct ledger_entry *entry_new(const struct counters_launch *launch,
+                                      const struct device *device, const struct plan *plan)
 {
     struct ledger_entry *entry = calloc(1, sizeof *entry);
     if (!entry)
@@ -76,7 +77,7 @@ static struct ledger_entry *entry_new(const struct counters_launch *launch, uint
         entry->kernels[i] = (struct ledger_kernel){
             .event = {.kind = EVENT_KERNEL,
                       .flags = EVENT_REPLAYED | (kernel->selected ? launch->flags : 0),
-                      .device = device,
+                      .device = device->number,
                       .context = launch->context_id,
                       .stream = launch->stream,
                       .correlation = launch->correlation,
@@ -87,6 +88,7 @@ static struct ledger_entry *entry_new(const struct counters_launch *launch, uint
             .recorded = kernel->recorded,
             .place = i,
         };
+        occupancy_fill(&device->gpu, &entry->kernels[i].event.kernel);
         copied = entry->kernels[i].event.name != NULL;
     }
     if (copied)
@@ -95,7 +97,7 @@ static struct ledger_entry *entry_new(const struct counters_launch *launch, uint
     return NULL;
 }
 
-struct ledger_entry *ledger_open(const struct counters_launch *launch, uint32_t device,
+struct ledger_entry *ledger_open(const struct counters_launch *launch, const struct device *device,
                                  const struct plan *plan)
 {
     struct ledger_entry *entry = entry_new(launch, device, plan);
@@ -319,9 +321,13 @@ void ledger_flush(bool all)
         record_entry(entry);
         *link = entry->next_waiting;
     }
-    while (HASH_COUNT(ledger.entries) > REMEMBERED_LIMIT &&
-           ledger.entries->flushes >= FLUSHES_TO_WAIT) {
-        struct ledger_entry *oldest = ledger.entries;
+    struct ledger_entry *oldest, *next;
+    size_t count = HASH_COUNT(ledger.entries);
+    HASH_ITER(hh, ledger.entries, oldest, next)
+    {
+        if (count-- <= REMEMBERED_LIMIT || oldest->flushes < FLUSHES_TO_WAIT)
+            break;
+        /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it misreads uthash's list */
         HASH_DEL(ledger.entries, oldest);
         entry_free(oldest);
     }

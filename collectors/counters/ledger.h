@@ -7,11 +7,12 @@
 
 #include "collectors/counters/counters.h"
 #include "collectors/counters/plan.h"
+#include "collectors/devices.h"
 
 struct ledger_entry;
 
 /* Copies a launch that is about to be replayed on a GPU of the trace. NULL if memory ran out. */
-struct ledger_entry *ledger_open(const struct counters_launch *launch, uint32_t device,
+struct ledger_entry *ledger_open(const struct counters_launch *launch, const struct device *device,
                                  const struct plan *plan);
 /* Room for a row of the plan's values per kernel; the opener's until it closes the entry. */
 double *ledger_values(struct ledger_entry *entry);

@@ -151,7 +151,7 @@ static void release(void)
     pthread_mutex_unlock(&replay.lock);
 }
 
-bool replay_begin(const struct counters_launch *launch, uint32_t ordinal, uint32_t device)
+bool replay_begin(const struct counters_launch *launch, uint32_t ordinal)
 {
     /*
      * CUPTI would wait for earlier work too, but under our lock. That work may be a collective
@@ -168,7 +168,8 @@ bool replay_begin(const struct counters_launch *launch, uint32_t ordinal, uint32
     replay.is_graph = launch->is_graph;
     sampling_set_paused(ordinal, true);
     if (!atomic_load(&gpu->failed) && open_session(gpu, launch)) {
-        replay.entry = ledger_open(launch, device, gpu->plan);
+        const struct device *device = devices_get(ordinal);
+        replay.entry = device ? ledger_open(launch, device, gpu->plan) : NULL;
         if (replay.entry)
             return true;
         size_t measured_count;

@@ -10,5 +10,5 @@
 bool replay_is_possible(const struct counters_launch *launch, uint32_t ordinal);
 
 /* Before the driver sees the launch. If true, replay_end must follow. */
-bool replay_begin(const struct counters_launch *launch, uint32_t ordinal, uint32_t device);
+bool replay_begin(const struct counters_launch *launch, uint32_t ordinal);
 void replay_end(bool launched);
