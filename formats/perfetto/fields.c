@@ -24,7 +24,7 @@ struct field {
 /* clang-format on */
 #define FLAG(member) CHOICE(member, 1, 1)
 #define KIND(member) CHOICE(member, MEMORY_STATIC, MEMORY_UNKNOWN)
-#define XYZ(member) N(member[0]), N(member[1]), N(member[2])
+#define XYZ(member) N(kernel.member[0]), N(kernel.member[1]), N(kernel.member[2])
 
 enum {
     COMMON_NUMBERS = 8,
@@ -73,7 +73,7 @@ static const struct layout layouts[EVENT_KIND_COUNT] = {
     [EVENT_WAIT] = {.numbers = {CHOICE(wait.type, WAIT_STREAM_FOR_EVENT, WAIT_UNKNOWN)},
                     .changes = {N(wait.cuda_event)}},
     /* A kernel's grid is in its packet. */
-    [EVENT_KERNEL] = {.numbers = {XYZ(kernel.block), N(kernel.registers_per_thread),
+    [EVENT_KERNEL] = {.numbers = {XYZ(block), N(kernel.registers_per_thread),
                                   N(kernel.static_shared_bytes), N(kernel.dynamic_shared_bytes),
                                   N(kernel.shared_config_bytes), N(kernel.warps_per_sm),
                                   N(kernel.max_warps_per_sm), N(kernel.block_limits[LIMIT_BLOCKS]),
@@ -81,7 +81,7 @@ static const struct layout layouts[EVENT_KIND_COUNT] = {
                                   N(kernel.block_limits[LIMIT_SHARED_MEMORY]),
                                   N(kernel.block_limits[LIMIT_WARPS]),
                                   N(kernel.local_bytes_per_thread), N(kernel.cache_config),
-                                  FLAG(kernel.cooperative), XYZ(kernel.cluster)},
+                                  FLAG(kernel.cooperative), XYZ(cluster)},
                       .changes = {N(kernel.graph.id), N(kernel.graph.node)}},
     [EVENT_COPY] = {.numbers = {CHOICE(copy.direction, COPY_UNKNOWN, COPY_UNKNOWN),
                                 KIND(copy.source), KIND(copy.destination), FLAG(copy.async),

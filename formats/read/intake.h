@@ -9,7 +9,7 @@
 #include "formats/read/sorter.h"
 
 enum {
-    /* For the ranges that are open at one time: about two million. */
+    /* For the ranges that are open at one time: about three million. */
     INTAKE_OPEN_BYTES_LIMIT = 512 << 20
 };
 
