@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "formats/perfetto/wire.h"
+
 void *message_new(const ProtobufCMessageDescriptor *type)
 {
     void *message = api_allocated(malloc(type->sizeof_message));
@@ -93,15 +95,16 @@ void *message_decode(const ProtobufCMessageDescriptor *type, const void *bytes, 
 void *message_decode_delimited(const ProtobufCMessageDescriptor *type, const void *bytes,
                                size_t size, size_t *used)
 {
+    const uint8_t *start = bytes;
+    struct wire wire = {start, size ? start + size : start};
     uint64_t length;
-    size_t prefix = config_varint_read(bytes, size, &length);
-    if (!prefix || length > size - prefix) {
+    if (!wire_varint(&wire, &length) || length > wire_size(wire)) {
         error_set(api_error(), "the %s is cut short", type->short_name);
         return NULL;
     }
-    void *message = message_decode(type, (const uint8_t *)bytes + prefix, (size_t)length);
+    void *message = message_decode(type, wire.at, (size_t)length);
     if (message && used)
-        *used = prefix + (size_t)length;
+        *used = (size_t)(wire.at - start) + (size_t)length;
     return message;
 }
 

@@ -7,6 +7,7 @@
 #include "base/macros.h"
 #include "formats/config/config.pb-c.h"
 #include "formats/config/config_file.h"
+#include "formats/config/config_message.h"
 #include "formats/settings_values.h"
 
 /* The messages that an InstrumentedSamplingConfig points to. Their strings are the settings'. */
@@ -180,9 +181,7 @@ static void settings_pack(const struct settings *settings, Config__GpuCounterCon
     config.duration_ms = (uint32_t)(settings->duration_ns / NS_PER_MS);
     config.has_max_file_size_bytes = settings->max_size_bytes != 0;
     config.max_file_size_bytes = settings->max_size_bytes;
-    uint8_t *packed = buffer_extend(bytes, config__trace_config__get_packed_size(&config));
-    if (packed)
-        config__trace_config__pack(&config, packed);
+    config_message_pack(&config.base, bytes);
 }
 
 int settings_encode(const struct settings *settings, struct buffer *trace_config,

@@ -350,15 +350,15 @@ static const struct row rows[SETTING_ID_COUNT] = {
     [SETTING_SKIP] = {{"skip", 0, "N",
                        "pass over the first N launches that the filters let through",
                        SETTINGS_SELECTION},
-                      read_skip_or_count},
+                      .read = read_skip_or_count},
     [SETTING_COUNT] = {{"count", 0, "N", "then select N of them (default: all the rest)",
                         SETTINGS_SELECTION},
-                       read_skip_or_count},
+                       .read = read_skip_or_count},
     [SETTING_CONFIG] = {{"config", 0, "FILE",
                          "read settings from a Perfetto TraceConfig or GpuCounterConfig, as text "
                          "or binary",
                          SETTINGS_SELECTION},
-                        read_nothing},
+                        .read = read_nothing},
     [SETTING_COUNTERS] = {{"counters", 0, "LIST",
                            "measure hardware counters on the selected kernels: basic, "
                            "speed-of-light, occupancy, memory, metric names or globs",

@@ -3,18 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-size_t config_varint_read(const uint8_t *data, size_t size, uint64_t *value)
-{
-    *value = 0;
-    for (size_t i = 0; i < size && i < CONFIG_VARINT_LIMIT; i++) {
-        if (i == CONFIG_VARINT_LIMIT - 1 && data[i] > 1)
-            return 0;
-        *value |= (uint64_t)(data[i] & 0x7f) << (7 * i);
-        if (data[i] < 0x80)
-            return i + 1;
-    }
-    return 0;
-}
+#include "formats/perfetto/wire.h"
 
 size_t config_varint_write(uint64_t value, uint8_t bytes[CONFIG_VARINT_LIMIT])
 {
@@ -25,60 +14,28 @@ size_t config_varint_write(uint64_t value, uint8_t bytes[CONFIG_VARINT_LIMIT])
     return size;
 }
 
-struct wire_field {
-    uint64_t tag;
-    const uint8_t *data; /* of a length-prefixed field */
-    size_t size;
-};
-
-/* Returns the bytes of the field at `data`, or 0 if it is cut or malformed. */
-static size_t config_field_read(const uint8_t *data, size_t size, struct wire_field *field)
-{
-    size_t used = config_varint_read(data, size, &field->tag);
-    unsigned wire_type = field->tag & 7;
-    uint64_t value = 0, payload = 0;
-    if (!used || field->tag < 8 || field->tag > UINT32_MAX)
-        return 0;
-    if (wire_type == PROTOBUF_C_WIRE_TYPE_32BIT || wire_type == PROTOBUF_C_WIRE_TYPE_64BIT) {
-        payload = wire_type == PROTOBUF_C_WIRE_TYPE_32BIT ? 4 : 8;
-    } else {
-        size_t value_size = config_varint_read(data + used, size - used, &value);
-        if (wire_type == PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED)
-            payload = value;
-        else if (wire_type != PROTOBUF_C_WIRE_TYPE_VARINT)
-            return 0;
-        if (!value_size)
-            return 0;
-        used += value_size;
-    }
-    field->data = data + used;
-    field->size = (size_t)payload;
-    return payload <= size - used ? used + (size_t)payload : 0;
-}
-
 /* protobuf-c would cut a string at a NUL and read anything as a bool, and gives no reasons. */
-static int config_message_check(const ProtobufCMessageDescriptor *type, const uint8_t *data,
-                                size_t size, struct error *error)
+static int config_message_check(const ProtobufCMessageDescriptor *type, struct wire wire,
+                                struct error *error)
 {
-    for (size_t used; size; data += used, size -= used) {
+    while (wire_size(wire)) {
         struct wire_field found;
-        used = config_field_read(data, size, &found);
-        if (!used)
+        if (!wire_next(&wire, &found) || found.tag < WIRE_TAG(1, 0) || found.tag > UINT32_MAX)
             return error_set(error, "a field of %s is cut short or malformed", type->short_name);
         const ProtobufCFieldDescriptor *field =
             protobuf_c_message_descriptor_get_field(type, (unsigned)(found.tag >> 3));
         if (!field)
             continue;
-        bool prefixed = (found.tag & 7) == PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED;
-        bool number =
-            field->type != PROTOBUF_C_TYPE_STRING && field->type != PROTOBUF_C_TYPE_MESSAGE;
-        if (prefixed ? number && field->label != PROTOBUF_C_LABEL_REPEATED
-                     : !number || (found.tag & 7) != PROTOBUF_C_WIRE_TYPE_VARINT)
+        bool string = field->type == PROTOBUF_C_TYPE_STRING;
+        bool message = field->type == PROTOBUF_C_TYPE_MESSAGE;
+        bool fits = (found.tag & 7) == WIRE_BYTES
+                        ? string || message || field->label == PROTOBUF_C_LABEL_REPEATED
+                        : (found.tag & 7) == WIRE_VARINT && !string && !message;
+        if (!fits)
             return error_set(error, "%s has the wrong wire type", field->name);
-        if (field->type == PROTOBUF_C_TYPE_STRING && memchr(found.data, '\0', found.size))
+        if (string && memchr(found.bytes.at, '\0', wire_size(found.bytes)))
             return error_set(error, "%s holds a NUL byte", field->name);
-        if (field->type == PROTOBUF_C_TYPE_MESSAGE &&
-            config_message_check(field->descriptor, found.data, found.size, error) < 0)
+        if (message && config_message_check(field->descriptor, found.bytes, error) < 0)
             return -1;
     }
     return 0;
@@ -87,7 +44,8 @@ static int config_message_check(const ProtobufCMessageDescriptor *type, const ui
 void *config_message_unpack(const ProtobufCMessageDescriptor *type, const void *data, size_t size,
                             struct error *error)
 {
-    if (config_message_check(type, data, size, error) < 0)
+    const uint8_t *bytes = data;
+    if (size && config_message_check(type, (struct wire){bytes, bytes + size}, error) < 0)
         return NULL;
     void *message = protobuf_c_message_unpack(type, NULL, size, data);
     if (!message)
@@ -175,13 +133,14 @@ static void config_print_field(const ProtobufCMessage *message,
 static void config_print_unknown(const ProtobufCMessageUnknownField *field, int indent,
                                  struct buffer *text)
 {
+    struct wire rest = {field->data, field->data + field->len};
     uint64_t value;
-    size_t prefix = config_varint_read(field->data, field->len, &value);
+    wire_varint(&rest, &value);
     buffer_printf(text, "%*s%" PRIu32 ": ", indent, "", field->tag);
     if (field->wire_type == PROTOBUF_C_WIRE_TYPE_VARINT)
         buffer_printf(text, "%" PRIu64 "\n", value);
     else if (field->wire_type == PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED)
-        config_print_string(field->data + prefix, field->len - prefix, text);
+        config_print_string(rest.at, wire_size(rest), text);
     else
         config_print_string(field->data, field->len, text);
 }

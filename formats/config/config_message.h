@@ -11,8 +11,7 @@ enum {
     CONFIG_VARINT_LIMIT = 10
 };
 
-/* Each returns the bytes of the number; reading returns 0 if there is none. */
-size_t config_varint_read(const uint8_t *data, size_t size, uint64_t *value);
+/* Returns the bytes written. */
 size_t config_varint_write(uint64_t value, uint8_t bytes[CONFIG_VARINT_LIMIT]);
 
 /* Returns a message to release with config_message_free, or NULL. */

@@ -148,6 +148,15 @@ class Diff(harness.Case):
         self.assertEqual(self.diff(*pair)["kernels"][0]["name"], name)
         self.assertNotIn("\x1b", self.gpuprof("diff", *pair, "--fail-above", "1%", status=1).stdout)
 
+    @harness.needs_cuda
+    def test_recorded_traces_are_compared(self):
+        program = harness.PROGRAMS / "sim_activities"
+        before, _ = self.record(program, "k:a", "k:b", name="a.pftrace", sim=True)
+        after, _ = self.record(program, "k:a", "k:a", "k:a", name="b.pftrace", sim=True)
+        diff = self.diff(before, after, "--fail-above", "kernel:a=50%", status=1)
+        self.assertEqual([(row["name"], row["after_count"]) for row in diff["kernels"]],
+                         [("a", 3), ("b", 0)])
+
     @harness.needs_traces
     def test_a_real_trace_equals_its_own_report(self):
         trace = harness.TRACES / "graphs-a100.json.gz"
