@@ -7,6 +7,7 @@
 #include "cli/command.h"
 #include "cli/export_sqlite.h"
 #include "cli/output.h"
+#include "cli/output_check.h"
 #include "cli/row_writer.h"
 
 enum export_format {
@@ -26,19 +27,6 @@ struct csv_files {
     struct output outputs[EXPORT_TABLE_COUNT];
     struct row_writer writers[EXPORT_TABLE_COUNT];
 };
-
-/* An Nsight Systems export is a .sqlite too, which makes this slip easy. */
-static bool is_an_input(const struct arguments *arguments, const char *path)
-{
-    struct stat output, input;
-    if (stat(path, &output) != 0 || !S_ISREG(output.st_mode))
-        return false;
-    for (size_t i = 0; i < arguments->operand_count; i++)
-        if (stat(arguments->operands[i], &input) == 0 && input.st_dev == output.st_dev &&
-            input.st_ino == output.st_ino)
-            return true;
-    return false;
-}
 
 static int export_database(const struct arguments *arguments, const char *path, uint32_t tables,
                            struct error *error)
@@ -139,8 +127,8 @@ static int export_run(const struct arguments *arguments, struct error *error)
     bool to_stdout = strcmp(path, "-") == 0;
     if (format == FORMAT_CSV && tables == EXPORT_ALL_TABLES && to_stdout)
         return error_set(error, "CSV has a file per table; name a folder with -o, or add --table");
-    if (is_an_input(arguments, path))
-        return error_set(error, "%s is the trace itself; name another file with -o", path);
+    if (output_check(arguments, error) != 0)
+        return -1;
     if ((format == FORMAT_CSV ? export_csv : export_database)(arguments, path, tables, error) != 0)
         return -1;
     if (!to_stdout)

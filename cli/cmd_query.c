@@ -6,6 +6,7 @@
 #include "cli/command.h"
 #include "cli/export_sqlite.h"
 #include "cli/output.h"
+#include "cli/output_check.h"
 #include "cli/row_writer.h"
 
 static const struct command_option options[] = {
@@ -125,8 +126,9 @@ static int query_run(const struct arguments *arguments, struct error *error)
     size_t path_count = arguments->operand_count - 1;
     const char *sql = arguments->operands[path_count];
     struct output output;
-    if (format < 0 || output_open(&output, arguments_value(arguments, "output", NULL),
-                                  arguments_has(arguments, "force"), error) != 0)
+    if (format < 0 || output_check(arguments, error) != 0 ||
+        output_open(&output, arguments_value(arguments, "output", NULL),
+                    arguments_has(arguments, "force"), error) != 0)
         return -1;
     sqlite3 *db = export_sqlite_create(NULL, error);
     bool done =

@@ -9,6 +9,7 @@
 #include "base/units.h"
 #include "cli/command.h"
 #include "cli/output.h"
+#include "cli/output_check.h"
 #include "cli/render/csv.h"
 #include "cli/render/html.h"
 #include "cli/render/json.h"
@@ -147,15 +148,12 @@ static int report_check_request(const struct request *request, const struct argu
         return error_set(error, "--frame and --frame-kernel each say what a frame is; give one");
     if (arguments_has(arguments, "to") && analysis->to_ns <= analysis->from_ns)
         return error_set(error, "--to must be later than --from; both count from the first event");
-    const char *output = arguments_value(arguments, "output", NULL);
-    struct stat written, read;
-    bool exists = output && stat(output, &written) == 0;
+    if (output_check(arguments, error) < 0)
+        return -1;
     for (const char **path = arguments->operands; *path; path++) {
+        struct stat read;
         if (stat(*path, &read) < 0)
             continue;
-        if (exists && S_ISREG(read.st_mode) && read.st_dev == written.st_dev &&
-            read.st_ino == written.st_ino)
-            return error_set(error, "%s is the trace itself; give -o another name", output);
         if (S_ISFIFO(read.st_mode) && selection_is_set(analysis->selection))
             return error_set(
                 error, "%s is a pipe, and a selection reads its trace twice; save it to a file",

@@ -59,9 +59,9 @@ struct column_spec {
 #define THREAD PROCESS, EVENT("tid", AS_KNOWN_U32, tid)
 #define DEVICE OWN(device, AS_INTEGER_VALUE), OWN(gpu, AS_INTEGER_VALUE)
 #define CORRELATION EVENT("correlation", AS_KNOWN_I64, correlation)
-#define WORK(member) \
+#define WORK(graph_id) \
     SPAN, PROCESS, DEVICE, EVENT("context", AS_U32, context), EVENT("stream", AS_U32, stream), \
-    CORRELATION, EVENT("graph", AS_KNOWN_U32, member.graph.id), OWN(untimed, AS_BOOL), \
+    CORRELATION, EVENT("graph", AS_KNOWN_U32, graph_id), OWN(untimed, AS_BOOL), \
     OWN(selected, AS_BOOL)
 #define ATTRIBUTES \
     EVENT("domain", AS_TEXT, range.domain), EVENT("category", AS_TEXT, range.category), \
@@ -73,7 +73,8 @@ static const struct table_spec {
     struct column_spec columns[EXPORT_COLUMN_LIMIT];
 } tables[EXPORT_TABLE_COUNT] = {
     {"kernels", 1 << EVENT_KERNEL, {
-        FROM("name", AS_TEXT, demangled), FROM("short_name", AS_TEXT, function), WORK(kernel),
+        FROM("name", AS_TEXT, demangled), FROM("short_name", AS_TEXT, function),
+        WORK(kernel.graph.id),
         EVENT("launch", AS_KNOWN_I64, launch),
         EVENT("grid_x", AS_U32, kernel.grid[0]), EVENT("grid_y", AS_U32, kernel.grid[1]),
         EVENT("grid_z", AS_U32, kernel.grid[2]), EVENT("block_x", AS_U32, kernel.block[0]),
@@ -83,9 +84,9 @@ static const struct table_spec {
         EVENT("dynamic_shared_bytes", AS_U32, kernel.dynamic_shared_bytes)}},
     {"copies", 1 << EVENT_COPY, {
         OWN(direction, AS_TEXT), EVENT("bytes", AS_I64, copy.bytes), FROM("source", AS_TEXT, from),
-        FROM("destination", AS_TEXT, to), WORK(copy)}},
+        FROM("destination", AS_TEXT, to), WORK(copy.graph.id)}},
     {"memsets", 1 << EVENT_MEMSET, {
-        EVENT("bytes", AS_I64, memset.bytes), OWN(memory, AS_TEXT), WORK(memset)}},
+        EVENT("bytes", AS_I64, memset.bytes), OWN(memory, AS_TEXT), WORK(memset.graph.id)}},
     {"calls", 1 << EVENT_CALL, {
         NAME, SPAN, THREAD, CORRELATION, EVENT("result", AS_I32, call.result),
         EVENT("error", AS_TEXT, call.error), OWN(unfinished, AS_BOOL)}},

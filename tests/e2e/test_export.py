@@ -89,6 +89,7 @@ class Export(Case):
                 (["kept", "-o", "new.sqlite"], "kept"),
                 (["kept", "--format", "csv", "-o", "folder"], "kept")):
             self.assertIn(cause, self.gpuprof("export", *words, status=2).stderr)
+        self.gpuprof("query", "-f", "-o", "run.sqlite", "run.sqlite", "select 1", status=2)
         self.assertEqual(sorted(path.name for path in self.dir.iterdir()), ["kept", "run.sqlite"])
         self.assertEqual((self.dir / "kept").read_text(), "kept")
         self.gpuprof("export", "run.sqlite", "-f", "-o", "kept")
@@ -100,7 +101,9 @@ class Export(Case):
         sql = ("create view v as select name, duration_ns / 1e6 as ms, launch from kernels;"
                "select * from v; -- done")
         self.assertEqual(self.gpuprof("query", trace, sql).stdout.splitlines(),
-                         ["name       ms  launch", "a         1.5       -", "longer  0.002       -"])
+                         ["name       ms  launch",
+                          "a         1.5       -",
+                          "longer  0.002       -"])
         self.assertEqual(self.query(trace, "select * from copies"), [])
 
     def test_bad_sql_is_told_with_its_cure_before_the_trace_is_read(self):
@@ -111,7 +114,8 @@ class Export(Case):
 
     def test_a_damaged_trace_gives_its_rows_and_a_warning(self):
         (self.dir / "cut.json").write_bytes(STEP.read_bytes()[:-200])
-        done = self.gpuprof("query", "--format", "csv", "cut.json", "select count(*) n from kernels")
+        done = self.gpuprof("query", "--format", "csv", "cut.json",
+                            "select count(*) n from kernels")
         self.assertEqual(done.stdout, "n\n1\n")
         self.assertIn("cut short", done.stderr)
 
