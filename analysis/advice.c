@@ -348,10 +348,13 @@ static const char *advice_diagnosis(const struct inquiry *inquiry)
 static void advice_write_verdict(const struct inquiry *inquiry, struct buffer *text)
 {
     const struct report *report = inquiry->report;
+    const struct report_rank *straggler = ranks_straggler(report);
     if (inquiry->all.span_ns > 0) {
         buffer_printf(text, "%s: ", advice_diagnosis(inquiry));
         advice_add_parts(text, &inquiry->all);
         buffer_add_text(text, ".");
+        if (straggler)
+            buffer_printf(text, " Rank %" PRId64 " is the straggler.", straggler->rank);
     } else if (report->counters.count) {
         buffer_printf(text, "The trace holds counters for %s %s, and no times of GPU work.",
                       COUNT(report->counters.count),
