@@ -1,19 +1,22 @@
 // A small image pipeline for scripts/demo: each step uploads on one stream, filters on another
 // through a graph, and downloads. Its blocking download to pageable memory is there for the report
 // to find.
+#include <cstdint>
+#include <cstring>
 #include <vector>
 
 #include "app.h"
 
 constexpr int WIDTH = 2048, HEIGHT = 1024, STEPS = 12;
-constexpr size_t IMAGE_BYTES = sizeof(float) * WIDTH * HEIGHT;
+constexpr size_t RAW_BYTES = WIDTH * HEIGHT, IMAGE_BYTES = sizeof(float) * RAW_BYTES;
+constexpr size_t PREVIEW_BYTES = IMAGE_BYTES / 32;
 
 __device__ int pixel_index()
 {
     return (blockIdx.y * blockDim.y + threadIdx.y) * WIDTH + blockIdx.x * blockDim.x + threadIdx.x;
 }
 
-__global__ void normalize(const float *in, float *out)
+__global__ void normalize(const uint8_t *in, float *out)
 {
     out[pixel_index()] = in[pixel_index()] / 255.0f;
 }
@@ -40,7 +43,6 @@ static cudaGraphExec_t capture_filters(cudaStream_t stream, float *image, float 
     cudaGraph_t graph = nullptr;
     cudaGraphExec_t filters = nullptr;
     CHECK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
-    CHECK(cudaMemsetAsync(scratch, 0, IMAGE_BYTES, stream));
     blur<2><<<grid, block, 0, stream>>>(image, scratch);
     blur<8><<<grid, block, 0, stream>>>(scratch, image);
     threshold<<<grid, block, 0, stream>>>(image, 0.5f);
@@ -56,15 +58,14 @@ int main()
     CHECK(cudaGetDeviceProperties(&device, 0));
     cudaStream_t upload = new_stream(), compute = new_stream();
     nvtxRangePushA("setup");
-    float *input = pinned_array<float>(IMAGE_BYTES);
-    float *raw[] = {device_array<float>(IMAGE_BYTES), device_array<float>(IMAGE_BYTES)};
+    uint8_t *input = pinned_array<uint8_t>(RAW_BYTES);
+    uint8_t *raw[] = {device_array<uint8_t>(RAW_BYTES), device_array<uint8_t>(RAW_BYTES)};
     float *image = device_array<float>(IMAGE_BYTES), *scratch = device_array<float>(IMAGE_BYTES);
-    std::vector<float> output(WIDTH * HEIGHT / 8);
-    for (int i = 0; i < WIDTH * HEIGHT; i++) {
-        input[i] = i % 256;
-    }
+    std::vector<char> preview(PREVIEW_BYTES);
+    memset(input, 200, RAW_BYTES);
+    CHECK(cudaMemsetAsync(scratch, 0, IMAGE_BYTES, compute));
     cudaGraphExec_t filters = capture_filters(compute, image, scratch);
-    CHECK(cudaMemcpyAsync(raw[0], input, IMAGE_BYTES, cudaMemcpyHostToDevice, upload));
+    CHECK(cudaMemcpyAsync(raw[0], input, RAW_BYTES, cudaMemcpyHostToDevice, upload));
     nvtxRangePop();
 
     for (int step = 0; step < STEPS; step++) {
@@ -77,18 +78,18 @@ int main()
         }
         {
             Range range("upload next");
-            CHECK(cudaMemcpyAsync(raw[1 - step % 2], input, IMAGE_BYTES, cudaMemcpyHostToDevice,
+            CHECK(cudaMemcpyAsync(raw[1 - step % 2], input, RAW_BYTES, cudaMemcpyHostToDevice,
                                   upload));
         }
         Range range("download");
-        CHECK(cudaMemcpyAsync(output.data(), image, IMAGE_BYTES / 8, cudaMemcpyDeviceToHost,
-                              compute));
+        CHECK(
+            cudaMemcpyAsync(preview.data(), image, PREVIEW_BYTES, cudaMemcpyDeviceToHost, compute));
         CHECK(cudaStreamSynchronize(compute));
     }
 
     CHECK(cudaDeviceSynchronize());
     CHECK(cudaGraphExecDestroy(filters));
-    for (float *memory : {raw[0], raw[1], image, scratch}) {
+    for (void *memory : std::vector<void *>{raw[0], raw[1], image, scratch}) {
         CHECK(cudaFree(memory));
     }
     CHECK(cudaFreeHost(input));

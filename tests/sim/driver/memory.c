@@ -142,6 +142,7 @@ static void memory_remove(struct allocation *allocation, CUstream stream)
         memory_record(allocation, true, stream);
     }
     tdelete(allocation, &by_address, memory_compare);
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it is in the list */
     DL_DELETE(allocations, allocation);
     if (allocation->origin == FROM_HEAP && allocation->size_bytes < MAPPED_FROM_BYTES) {
         free(allocation->base);
