@@ -1,26 +1,19 @@
 #include "base/macros.h"
 #include "cli/command.h"
 
-#define ALWAYS(row)                                                                         \
-    row(run) row(report) row(view) row(diff) row(query) row(export) row(convert) row(merge) \
-        row(recover) row(snapshot) row(start) row(stop) row(doctor)
+extern const struct command cmd_run, cmd_report, cmd_view, cmd_diff, cmd_query, cmd_export,
+    cmd_convert, cmd_merge, cmd_recover, cmd_snapshot, cmd_start, cmd_stop, cmd_doctor,
+    cmd_counters, cmd_bandwidth;
+
+static const struct command *const commands[] = {
+    &cmd_run,      &cmd_report,    &cmd_view,     &cmd_diff,  &cmd_query, &cmd_export, &cmd_convert,
+    &cmd_merge,    &cmd_recover,   &cmd_snapshot, &cmd_start, &cmd_stop,  &cmd_doctor,
 #ifdef GPUPROF_HAVE_CUDA
-#define WITH_CUDA(row) row(counters) row(bandwidth)
-#else
-#define WITH_CUDA(row)
+    &cmd_counters, &cmd_bandwidth,
 #endif
-
-#define DECLARE(name) extern const struct command cmd_##name __attribute__((weak));
-#define ADDRESS(name) &cmd_##name,
-
-ALWAYS(DECLARE)
-WITH_CUDA(DECLARE)
+};
 
 const struct command *commands_row(size_t index)
 {
-    static const struct command *const commands[] = {ALWAYS(ADDRESS) WITH_CUDA(ADDRESS)};
-    for (size_t i = 0; i < COUNT_OF(commands); i++)
-        if (commands[i] && index-- == 0)
-            return commands[i];
-    return NULL;
+    return index < COUNT_OF(commands) ? commands[index] : NULL;
 }
