@@ -309,7 +309,7 @@ const struct column columns_memory[] = {
     FIELD(peak_bytes, "Peak", BYTES, ALWAYS),
     FIELD(reserved_peak_bytes, "Peak reserved", BYTES, ALWAYS),
     FIELD(live_at_end_bytes, "Live at the end", BYTES, ALWAYS),
-    FIELD(live_at_end_count, "Live allocations", COUNT, LOW),
+    FIELD(live_at_end_count, "Live allocations made in the trace", COUNT, LOW),
     FIELD(source, "Recorded by", TEXT, LOW),
     FIELD(caching_allocator, "Caching allocator", BOOL, NONE),
     {0},

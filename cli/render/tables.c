@@ -76,6 +76,11 @@ static void annotate_bandwidth(const struct report *report, struct table *table)
     table->blank = !report->bandwidth.all.count;
 }
 
+static void annotate_benchmark(const struct report *report, struct table *table)
+{
+    table->blank = !report->capture.kernels && !report->capture.copies;
+}
+
 static void annotate_memory(const struct report *report, struct table *table)
 {
     const struct report_memory *memory = &report->memory;
@@ -156,7 +161,8 @@ static const struct layout layouts[] = {
     {"idle", "idle", "GPU idle, by what the host was in", columns_idle, LIST(idle), .flags = RANKED,
      .overview_rows = 3},
     {"gaps", "gaps", "Longest gaps", columns_gap, LIST(gaps), .flags = RANKED},
-    {"benchmark", "benchmark", "Benchmark", columns_benchmark, RECORD(benchmark)},
+    {"benchmark", "benchmark", "Benchmark", columns_benchmark, RECORD(benchmark),
+     .annotate = annotate_benchmark},
     {"benchmark.times", "benchmark", NULL, columns_times, RECORD(benchmark)},
     {"benchmark.times.compute", "benchmark", "Compute per kernel", columns_compute,
      LIST(benchmark.compute), .flags = RANKED},
