@@ -1,7 +1,6 @@
 /* The tables of an Nsight Systems export that tell what host threads did. */
 #include <string.h>
 
-#include "base/clock.h"
 #include "base/macros.h"
 #include "base/text.h"
 #include "formats/call_role.h"
@@ -146,30 +145,33 @@ static void read_attributes(const struct nsys *nsys, sqlite3_stmt *row, struct e
     }
 }
 
-/* Some versions give a range that never ended the machine's clock, in place of the session's. */
+/* Whether a time is past the session's end, but within it on the machine's own clock. */
 static bool is_raw_time(const struct nsys *nsys, int64_t time_ns)
 {
-    return nsys->duration_ns > 0 && time_ns >= nsys->raw_start_ns && time_ns > NS_PER_S &&
-           time_ns - NS_PER_S > nsys->duration_ns;
+    return nsys->raw_start_ns > 0 && nsys->duration_ns > 0 && time_ns > nsys->duration_ns &&
+           time_ns >= nsys->raw_start_ns && time_ns - nsys->raw_start_ns <= nsys->duration_ns;
 }
 
+/* Some versions end an open range on the machine's clock: where the session ends, or where it
+ * began. */
 static bool is_unfinished(const struct nsys *nsys, sqlite3_stmt *row)
 {
-    return !nsys_has(row, COLUMN_END) || is_raw_time(nsys, sqlite3_column_int64(row, COLUMN_END));
+    if (!nsys_has(row, COLUMN_END))
+        return true;
+    int64_t end_ns = sqlite3_column_int64(row, COLUMN_END);
+    return is_raw_time(nsys, end_ns) && (end_ns == sqlite3_column_int64(row, 0) ||
+                                         end_ns - nsys->raw_start_ns == nsys->duration_ns);
 }
 
 static int put_nvtx(struct nsys *nsys, sqlite3_stmt *row, enum event_kind kind, bool start_end)
 {
     struct event event;
     nsys_begin_event(nsys, row, kind, &event);
-    if (is_raw_time(nsys, event.start_ns)) {
-        if (event.start_ns - nsys->duration_ns > nsys->raw_start_ns || nsys->raw_start_ns < 0)
-            return 0;
-        event.start_ns -= nsys->raw_start_ns;
-    }
     if (kind == EVENT_MARK) {
         event.end_ns = event.start_ns;
     } else if (is_unfinished(nsys, row)) {
+        if (event.start_ns == event.end_ns && is_raw_time(nsys, event.start_ns))
+            event.start_ns -= nsys->raw_start_ns;
         event.flags |= EVENT_UNFINISHED;
         event.end_ns = nsys->foreign.last_ns;
     }

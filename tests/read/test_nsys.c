@@ -86,6 +86,15 @@ START_TEST(ranges_have_their_domain_category_and_registered_name)
 }
 END_TEST
 
+START_TEST(an_open_range_on_the_machines_clock_is_brought_into_the_session)
+{
+    struct imported trace = import_session(
+        "UPDATE NVTX_EVENTS SET start = 5000000060, end = 5000000060 WHERE text = 'never ended'");
+    const struct event *open = imported_event(&trace, EVENT_RANGE, 1);
+    ck_assert(open->start_ns == 60 && open->end_ns == 800 && (open->flags & EVENT_UNFINISHED));
+}
+END_TEST
+
 START_TEST(each_process_has_its_own_device_numbers)
 {
     struct imported trace = import_session("");
@@ -169,6 +178,7 @@ END_TEST
 SUITE(a_nested_call_is_shown_once_and_keeps_its_work, a_failure_is_named_and_not_ready_is_none,
       work_memory_and_waits_keep_their_details,
       ranges_have_their_domain_category_and_registered_name,
+      an_open_range_on_the_machines_clock_is_brought_into_the_session,
       each_process_has_its_own_device_numbers, a_graph_without_nodes_is_one_kernel_and_a_warning,
       views_and_computed_columns_of_the_file_do_not_run,
       a_file_cut_short_gives_the_rows_before_the_cut, a_gzipped_export_reads_the_same,
