@@ -1,4 +1,4 @@
-"""The programs of tests/apps on the simulator with no profiler, and the simulator's variables."""
+"""The programs of tests/apps on the simulator by themselves, its variables, and the demo."""
 import signal
 import sys
 import unittest
@@ -18,6 +18,14 @@ class Apps(Case):
             with self.subTest(name):
                 done = self.call(*app.command(APPS), env=app.env, sim=True)
                 self.assertEqual((done.stdout, done.stderr), (app.output, ""))
+
+    def test_the_demo_gives_a_trace_that_perfetto_loads(self):
+        trace, done = self.record(APPS / "demo", sim=True)
+        self.assertEqual(done.stdout, "Filtered 12 images on Simulated GPU.\n")
+        counts = self.sql(trace, "select count(*) from gpu_slice",
+                          "select count(*) from slice where name = 'step'")
+        kernels, copies, memsets = 4 * 12, 13 + 12, 1
+        self.assertEqual(counts, [[(kernels + copies + memsets,)], [(12,)]])
 
     def test_an_app_that_needs_two_gpus_skips_on_one(self):
         self.call(SCENES, "devices", sim=True, status=expectations.SKIPPED)
