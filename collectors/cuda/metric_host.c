@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "collectors/cuda/deep_bind.h"
 #include "collectors/cuda/metric_call.h"
 
 struct base_metric {
@@ -24,7 +25,7 @@ struct metric_host {
     size_t base_count, base_capacity;
 };
 
-void metric_host_chips(struct buffer *names)
+static void list_chips(struct buffer *names)
 {
     METRIC_PARAMS(CUpti_Profiler_Host_GetSupportedChips_Params, chips, .numChips = 0);
     if (METRIC_CALL(cuptiProfilerHostGetSupportedChips, &chips) != CUPTI_SUCCESS)
@@ -57,7 +58,7 @@ static void explain_open(const struct metric_host *host, CUptiResult result, str
 {
     if (result == CUPTI_ERROR_INVALID_CHIP_NAME) {
         struct buffer chips = {0};
-        metric_host_chips(&chips);
+        list_chips(&chips);
         error_set(error, "this CUPTI knows no chip '%s'; a newer one (--cupti) may. It knows %s",
                   host->chip, buffer_text(&chips));
         buffer_free(&chips);
@@ -86,6 +87,7 @@ struct metric_host *metric_host_open(const char *chip, enum metric_mode mode,
     if (availability && availability->size)
         buffer_add(&host->availability, availability->data, availability->size);
 
+    deep_bind_disarm();
     CUptiResult result = create_object(host);
     if (result == CUPTI_SUCCESS)
         return host;

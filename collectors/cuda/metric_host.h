@@ -34,9 +34,6 @@ struct metric_schedule {
 
 struct metric_host;
 
-/* Appends the chips that CUPTI knows, with spaces between. */
-void metric_host_chips(struct buffer *names);
-
 /* `chip` is in any case. `availability`, which may be NULL, is a device's image, and is copied. */
 struct metric_host *metric_host_open(const char *chip, enum metric_mode mode,
                                      const struct buffer *availability, struct error *error);

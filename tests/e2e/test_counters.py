@@ -228,6 +228,15 @@ class PerKernel(CountersCase):
                          {DURATION: own_ns(10), THREADS: 320})
         self.assertIn("did you mean dram__bytes_read.sum", done.stderr)
 
+    def test_a_program_with_the_address_sanitizer_is_measured(self):
+        runtime = self.call("gcc", "-print-file-name=libasan.so").stdout.strip()
+        if not runtime.startswith("/") or b"libtsan" in harness.INJECT.read_bytes():
+            self.skipTest("no address sanitizer that can be loaded")
+        trace, _ = self.preload(PROGRAM, "a:10", sim=True, env={
+            "LD_PRELOAD": f"{runtime}:{harness.INJECT}", "ASAN_OPTIONS": "detect_leaks=0",
+            "GPUPROF_COUNTERS": "basic", "GPUPROF_COUNT": 1})
+        self.assertEqual(self.measured(trace), [("a", 320)])
+
     def test_run_refuses_a_misspelt_metric_before_the_program_starts(self):
         _, done = self.record("touch", "started", flags=["--counters", "dram__byte_read.sum"],
                               sim=True, status=2)

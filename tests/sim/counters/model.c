@@ -5,6 +5,7 @@
 #include <cupti_profiler_host.h>
 #include <cupti_profiler_target.h>
 #include <cupti_target.h>
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdlib.h>
@@ -200,6 +201,13 @@ cuptiPmSamplingGetCounterAvailability(CUpti_PmSampling_GetCounterAvailability_Pa
 }
 
 #define REAL(function) ((__typeof__(function) *)sim_real_cupti(#function))
+
+/* Under a sanitizer the profiler must find the real CUPTI loaded, as it would on a GPU. */
+__attribute__((constructor)) static void load_real_cupti_early(void)
+{
+    if (dlsym(RTLD_DEFAULT, "__sanitizer_set_report_path"))
+        sim_real_cupti("cuptiGetVersion");
+}
 
 /* The real CUPTI cannot read our availability image, and without one offers the whole chip. */
 CUptiResult cuptiProfilerHostInitialize(CUpti_Profiler_Host_Initialize_Params *params)
