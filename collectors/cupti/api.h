@@ -15,6 +15,7 @@
     X(cuptiSetThreadIdType)           \
     X(cuptiGetContextId)              \
     X(cuptiGetDeviceId)               \
+    X(cuptiGetGraphExecId)            \
     X(cuptiGetStreamIdEx)             \
     X(cuptiActivitySetAttribute)      \
     X(cuptiActivityRegisterCallbacks) \

@@ -50,6 +50,17 @@ static struct counters_kernel measure_kernel(const struct site *site,
     return kernel;
 }
 
+/* The kernels get the graph's id, for where CUPTI sends no records of a replay. */
+static struct counters_kernel *measure_graph(CUgraphExec exec, struct counters_launch *launch)
+{
+    struct counters_kernel *kernels = graphs_list_kernels(exec, launch);
+    uint32_t id = 0;
+    if (api.cuptiGetGraphExecId(exec, &id) == CUPTI_SUCCESS)
+        for (size_t i = 0; i < launch->kernel_count; i++)
+            kernels[i].shape.graph.id = id;
+    return kernels;
+}
+
 void measure_enter(const struct site *site, const CUpti_CallbackData *call, uint64_t correlation,
                    const struct verdict *verdict)
 {
@@ -66,10 +77,9 @@ void measure_enter(const struct site *site, const CUpti_CallbackData *call, uint
         launch.stream = 0;
 
     struct counters_kernel kernel;
-    void *list = NULL;
+    struct counters_kernel *list = NULL;
     if (launch.is_graph) {
-        const cuGraphLaunch_params *graph = call->functionParams;
-        list = graphs_list_kernels(graph->hGraph, &launch);
+        list = measure_graph(((const cuGraphLaunch_params *)call->functionParams)->hGraph, &launch);
     } else {
         kernel = measure_kernel(site, call);
         launch.kernels = &kernel;

@@ -67,6 +67,13 @@ class Selection(steps.Case):
                 self.assertEqual(counts(report["api"]).get("cuGraphLaunch", 0), launches)
                 self.assertEqual(sum(counts(report["kernels"]).values()), launches)
 
+    def test_replayed_graphs_stay_apart_without_records(self):
+        graphs = [f"{captured(f'launch:{name}')} graph:instantiate graph:launch" for name in "ab"]
+        report = self.steps(f"device:0 {' '.join(graphs)}", "--counters basic --count 2",
+                            REPLAY_RECORDS="hidden")
+        self.assertEqual([(row["launches"], row["nodes"]) for row in report["graphs"]],
+                         [(1, 1), (1, 1)])
+
     def test_a_graph_whose_nodes_cannot_be_read_is_still_filtered(self):
         script = f"device:0 {captured('launch:a launch:b')} graph:instantiate graph:launch"
         self.assertEqual(self.kernels(script, "--kernel a", CALLBACK_QUERIES="fail"), {"a": 1})
