@@ -1,6 +1,7 @@
 #include "collectors/cupti/api.h"
 
 #include "collectors/capture.h"
+#include "collectors/cuda/deep_bind.h"
 
 struct api api;
 _Atomic(enum api_state) api_state;
@@ -11,6 +12,7 @@ const struct cupti_library *api_load(const char *path, struct error *error)
     if (!library)
         return NULL;
     api.version = library->api_version;
+    deep_bind_disarm();
 
     const char *missing = NULL;
 #define API_BIND(name)               \
