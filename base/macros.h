@@ -14,5 +14,15 @@
  */
 #define FAST_THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))
 
+/*
+ * For the size of a short memcpy or memset on a hot path. Where gcc knows a bound it uses a `rep`
+ * instruction, which takes longer to start than the C library takes in all.
+ */
+static inline size_t size_unbounded(size_t size)
+{
+    __asm__("" : "+r"(size));
+    return size;
+}
+
 /* MIN and MAX, which evaluate an argument twice. */
 #include <sys/param.h>

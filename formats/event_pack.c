@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/macros.h"
 #include "base/text.h"
 
 #define AT(member) offsetof(struct event, member)
@@ -111,7 +112,7 @@ size_t event_pack(const struct event *event, void *bytes)
     const struct shape *shape = &shapes[event->kind];
     char *packed = bytes;
     size_t used = align8(shape->size);
-    memcpy(packed, event, used);
+    memcpy(packed, event, size_unbounded(used));
 
     if (shape->array) {
         size_t size = array_size(event, shape);
@@ -146,7 +147,7 @@ bool event_unpack(const void *bytes, size_t size, struct event *event)
         return false;
     const struct shape *shape = &shapes[kind];
     size_t used = align8(shape->size);
-    memcpy(event, packed, used);
+    memcpy(event, packed, size_unbounded(used));
 
     for (const uint16_t *offset = shape->bools; *offset; offset++)
         if ((unsigned char)packed[*offset] > 1)

@@ -99,7 +99,7 @@ static void read_attributes(nvtxDomainHandle_t handle, const nvtxEventAttributes
 {
     const struct name *domain = domain_of(handle);
     const char *name = NULL;
-    memset(event, 0, offsetof(struct event, range) + sizeof event->range);
+    memset(event, 0, size_unbounded(offsetof(struct event, range) + sizeof event->range));
     event->kind = EVENT_RANGE;
     event->phase = EVENT_BEGIN;
     event->device = EVENT_NO_DEVICE;

@@ -77,9 +77,18 @@ COLD static void stack_report_depth(const struct thread_state *thread)
         capture_loss("a thread had over 1,024 NVTX ranges open (is a pop missing?)", 1);
 }
 
+static inline void stack_keep_name(struct open_range *range, const char *name)
+{
+    size_t size = strnlen(name, sizeof range->name);
+    if (LIKELY(size < sizeof range->name))
+        memcpy(range->name, name, size_unbounded(size + 1));
+    else
+        text_copy(range->name, sizeof range->name, name);
+}
+
 /* Sets up the next entry, all but its state. The count then makes it part of the stack. */
-static inline struct open_range *stack_prepare(struct thread_state *thread, const char *name,
-                                               uint32_t domain_id, const char *domain)
+__attribute__((always_inline)) static inline struct open_range *
+stack_prepare(struct thread_state *thread, const char *name, uint32_t domain_id, const char *domain)
 {
     struct range_stack *stack = &thread->stack;
     if (UNLIKELY(stack_count(stack) == stack->capacity) && !stack_grow(thread)) {
@@ -100,7 +109,7 @@ static inline struct open_range *stack_prepare(struct thread_state *thread, cons
     range->named = capture_state.windowed;
     range->state = range->named && !thread->recording ? RANGE_WAITING : RANGE_SKIPPED;
     if (range->named)
-        text_copy(range->name, sizeof range->name, name);
+        stack_keep_name(range, name);
     return range;
 }
 

@@ -100,7 +100,7 @@ void append_call_enter(struct appender *appender, const char *name, size_t name_
     call->flags = 0;
     call->role = (uint8_t)role;
     call->name_size = (uint8_t)name_size;
-    memcpy(call->text, name, name_size);
+    memcpy(call->text, name, size_unbounded(name_size));
     call->text[name_size] = call->text[name_size + 1] = '\0';
     call->start_ticks = clock_ticks(appender->counter_clock);
     appender->held += sizeof *call;
@@ -129,7 +129,7 @@ void append_call_exit(struct appender *appender, const char *error)
     size_t size = append_align(offsetof(struct call_record, text) + text_size + 1);
     call->head.type = RECORD_CALL;
     call->head.size = (uint16_t)size;
-    memcpy(append_place(appender), call, size);
+    memcpy(append_place(appender), call, size_unbounded(size));
     append_close_call(appender, size);
 }
 
