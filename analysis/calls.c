@@ -94,8 +94,7 @@ static void calls_finish_overheads(struct sweep *sweep)
     struct report *report = sweep->report;
     if (!REPORT_RESERVE(report, report->overheads, sweep->calls->overheads.count))
         return;
-    NAMES_EACH(struct label, label, sweep->calls->overheads)
-    {
+    NAMES_EACH (struct label, label, sweep->calls->overheads) {
         if (label->time.count)
             report->overheads.rows[report->overheads.count++] = (struct report_overhead){
                 report_copy_text(report, label->head.name), spread_summarize(&label->time)};
@@ -110,10 +109,9 @@ static void calls_finish(struct sweep *sweep)
     if (!REPORT_RESERVE(report, report->api, rows->count))
         return;
     int64_t total_ns = 0;
-    NAMES_EACH(struct call_row, row, *rows)
-    amount_add(&total_ns, row->label.time.total_ns);
-    NAMES_EACH(struct call_row, row, *rows)
-    {
+    NAMES_EACH (struct call_row, row, *rows)
+        amount_add(&total_ns, row->label.time.total_ns);
+    NAMES_EACH (struct call_row, row, *rows) {
         if (!row->label.time.count)
             continue;
         report->api.rows[report->api.count++] =

@@ -66,10 +66,9 @@ static void graphs_finish(struct sweep *sweep)
     if (!REPORT_RESERVE(report, report->graphs, rows->count))
         return;
     int64_t total_ns = 0;
-    NAMES_EACH(struct graph_row, row, *rows)
-    amount_add(&total_ns, row->time.total_ns);
-    NAMES_EACH(struct graph_row, row, *rows)
-    {
+    NAMES_EACH (struct graph_row, row, *rows)
+        amount_add(&total_ns, row->time.total_ns);
+    NAMES_EACH (struct graph_row, row, *rows) {
         report->graphs.rows[report->graphs.count++] =
             (struct report_graph){.pid = row->pid,
                                   .id = row->id,

@@ -199,8 +199,7 @@ static void kernels_finish_benchmark(struct sweep *sweep)
     if (!REPORT_RESERVE(report, benchmark->compute, sweep->kernels->rows.count) || report->failed)
         return;
     int64_t compute_ns = 0, draw_ns = 0;
-    NAMES_EACH(struct kernel_row, row, sweep->kernels->rows)
-    {
+    NAMES_EACH (struct kernel_row, row, sweep->kernels->rows) {
         int64_t own_ns = MAX(row->time.total_ns - row->draw_ns, 0);
         amount_add(&compute_ns, own_ns);
         amount_add(&draw_ns, row->draw_ns);
@@ -221,8 +220,7 @@ static void kernels_finish_findings(struct sweep *sweep)
 {
     struct findings *findings = &sweep->findings;
     int64_t most_ns = 0;
-    NAMES_EACH(struct kernel_row, row, sweep->kernels->rows)
-    {
+    NAMES_EACH (struct kernel_row, row, sweep->kernels->rows) {
         if (row->wasted_ns > most_ns) {
             most_ns = row->wasted_ns;
             findings->small_grid_kernel = row->short_name;
@@ -239,10 +237,9 @@ static void kernels_finish(struct sweep *sweep)
     if (!REPORT_RESERVE(report, report->kernels, kernels->rows.count))
         return;
     int64_t total_ns = 0;
-    NAMES_EACH(struct kernel_row, row, kernels->rows)
-    amount_add(&total_ns, row->time.total_ns);
-    NAMES_EACH(struct kernel_row, row, kernels->rows)
-    {
+    NAMES_EACH (struct kernel_row, row, kernels->rows)
+        amount_add(&total_ns, row->time.total_ns);
+    NAMES_EACH (struct kernel_row, row, kernels->rows) {
         if (!row->time.count && !row->untimed)
             continue;
         struct report_kernel *kernel = &report->kernels.rows[report->kernels.count++];

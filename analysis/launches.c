@@ -46,6 +46,7 @@ static uint64_t launches_key(const struct process *process, const struct event *
 static void launches_move(struct launch *launch, struct launch_queue *queue)
 {
     if (launch->queue) {
+        /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it is in that list. */
         DL_DELETE(launch->queue->first, launch);
         launch->queue->count--;
     }
@@ -222,10 +223,9 @@ static void launches_list_uncompleted(struct sweep *sweep)
 {
     struct launch *launch;
     size_t count = 0;
-    DL_FOREACH(sweep->launches->waiting.first, launch)
-    count += launches_is_suspect(sweep, launch);
-    DL_FOREACH(sweep->launches->waiting.first, launch)
-    {
+    DL_FOREACH (sweep->launches->waiting.first, launch)
+        count += launches_is_suspect(sweep, launch);
+    DL_FOREACH (sweep->launches->waiting.first, launch) {
         if (!launches_is_suspect(sweep, launch) || count-- > LAST_SHOWN)
             continue;
         capture_add_unfinished(

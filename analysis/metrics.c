@@ -267,8 +267,7 @@ static void metrics_finish(struct sweep *sweep)
         return;
     for (size_t i = 0; i < metrics->launch_count; i++)
         report->counters.rows[report->counters.count++] = metrics->launches[i];
-    NAMES_EACH(struct metric_sum, sum, metrics->sums)
-    {
+    NAMES_EACH (struct metric_sum, sum, metrics->sums) {
         if (sum->count) {
             metrics_list_sum(sweep, sum);
             metrics_judge(sweep, sum);

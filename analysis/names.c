@@ -44,8 +44,8 @@ void *names_get(struct names *names, const void *key, size_t key_size, size_t ro
 void names_free(struct names *names, void (*release)(void *row))
 {
     if (release)
-        NAMES_EACH(struct name_row, row, *names)
-    release(row);
+        NAMES_EACH (struct name_row, row, *names)
+            release(row);
     HASH_RELEASE(names->rows, free);
     *names = (struct names){0};
 }

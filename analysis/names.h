@@ -41,6 +41,7 @@ static inline void *names_next(const void *row)
     return ((const struct name_row *)row)->hh.next;
 }
 
-/* NOLINTNEXTLINE(bugprone-macro-parentheses): a type takes none. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): a type takes none. */
 #define NAMES_EACH(type, row, names) \
     for (type *row = (void *)(names).rows; row; row = names_next(row))
+/* NOLINTEND(bugprone-macro-parentheses) */

@@ -190,8 +190,7 @@ static void ranges_finish(struct sweep *sweep)
     struct ranges *ranges = sweep->ranges;
     if (!REPORT_RESERVE(report, report->nvtx, ranges->rows.count))
         return;
-    NAMES_EACH(struct range_row, row, ranges->rows)
-    {
+    NAMES_EACH (struct range_row, row, ranges->rows) {
         if (!row->label.time.count && !row->gpu_any_thread_ns)
             continue;
         report->nvtx.rows[report->nvtx.count++] = (struct report_range){

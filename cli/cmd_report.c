@@ -213,7 +213,7 @@ static int report_write(const struct request *request, const struct arguments *a
 
 static int report_run(const struct arguments *arguments, struct error *error)
 {
-    struct request request = {0};
+    struct request request = {.format = formats};
     int result = report_parse(&request, arguments, error);
     if (result == 0)
         result = report_write(&request, arguments, error);
