@@ -122,7 +122,7 @@ class Guest(scripted.Case):
         self.assertEqual(sum(name.startswith("unique") for name in self.slices()[0]), 50000)
 
     def test_a_program_built_with_address_sanitizer(self):
-        if "san" in self.call("ldd", harness.INJECT).stdout:
+        if "san.so" in self.call("objdump", "-p", harness.INJECT).stdout:
             self.skipTest("the library is itself built with a sanitizer")
         (self.dir / "main.c").write_text(
             "#include <dlfcn.h>\nint main(int c, char **v) { return !dlopen(v[c - 1], RTLD_NOW); }")
