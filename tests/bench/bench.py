@@ -6,7 +6,7 @@ import tempfile
 from typing import Callable, Dict, List, Optional
 
 import kineto
-from runner import BUILD, GPUPROF, TRACE, Figures, medians, record, run, show
+from runner import BUILD, GPUPROF, TRACE, Figures, Job, medians, record, run, show
 
 MILLION = 1_000_000
 MB = 1e6
@@ -35,7 +35,7 @@ class Bench:
                 share: Optional[float]) -> None:
         show(work, ours, unit, most=share if peer else None, peer=peer or None)
 
-    def beside_nsys(self, ours: Callable[[], Figures], peer: Callable[[], Figures]) -> List[Figures]:
+    def beside_nsys(self, ours: Job, peer: Job) -> List[Figures]:
         results = list(medians(self.repeats, ours, *[peer] * bool(self.nsys)))
         return results + [dict.fromkeys(results[0], 0.0)] * (not self.nsys)
 
@@ -43,7 +43,8 @@ class Bench:
         pairs = self.scaled(MILLION)
         for work, command in (("unique names", self.ranges("unique", pairs)),
                               ("2 threads", self.ranges("four", pairs, threads=2))):
-            ours, peer = self.beside_nsys(lambda: record(*command), lambda: self.under_nsys(command))
+            ours, peer = self.beside_nsys(lambda: record(*command),
+                                          lambda: self.under_nsys(command))
             self.compare(f"NVTX push and pop, {work}", "ns", ours["ns"], peer["ns"], None)
         command = self.ranges("four", pairs)
         [quiet] = medians(self.repeats, lambda: record(*command))
@@ -51,7 +52,8 @@ class Bench:
                                       lambda: self.under_nsys(command))
         self.compare("NVTX push and pop", "ns", ours["ns"], peer["ns"], 1 / 10)
         self.compare("start to finished file", "s", quiet["wall_s"], peer["wall_s"], 1 / 10)
-        self.compare("start to finished file and its summary", "s", ours["wall_s"], peer["wall_s"], None)
+        self.compare("start to finished file and its summary", "s", ours["wall_s"],
+                     peer["wall_s"], None)
         self.compare("file, per range", "bytes", ours["file_bytes"] / pairs,
                      peer["file_bytes"] / pairs, 1 / 2)
         ours, peer = self.beside_nsys(
@@ -88,12 +90,16 @@ class Bench:
         empty, plain, filtered = medians(
             self.repeats, lambda: self.under_empty_subscriber(count, rate),
             lambda: record(*command), lambda: record(*command, flags=filters))
-        show("launch, over an empty subscriber (simulated)", plain["ns"] - empty["ns"], "ns", most=100)
-        show("the same with three filter stages (simulated)", filtered["ns"] - empty["ns"], "ns", most=150)
-        show("launch rate reached, nothing lost (simulated)", count / plain["elapsed_ns"] * 1e9, "a second")
+        show("launch, over an empty subscriber (simulated)", plain["ns"] - empty["ns"], "ns",
+             most=100)
+        show("the same with three filter stages (simulated)", filtered["ns"] - empty["ns"], "ns",
+             most=150)
+        show("launch rate reached, nothing lost (simulated)", count / plain["elapsed_ns"] * 1e9,
+             "a second")
         show("writer's capacity on one core (simulated)", count / plain["writer_ns"] * 1e9,
              "a second", least=rate)
-        show("file, per launch with its kernel (simulated)", plain["file_bytes"] / count, "bytes", most=30)
+        show("file, per launch with its kernel (simulated)", plain["file_bytes"] / count, "bytes",
+             most=30)
 
     def long(self) -> None:
         times = []
@@ -119,7 +125,8 @@ class Bench:
             show("  resident spool pages", ours["spool_bytes"] / MB, "MB")
         for threads in (1_000, 10_000):
             ours = record(*self.ranges("four", 10 * threads, waves=threads))
-            show(f"anonymous memory, {threads:,} short-lived threads", ours["anonymous_bytes"] / MB, "MB")
+            show(f"anonymous memory, {threads:,} short-lived threads",
+                 ours["anonymous_bytes"] / MB, "MB")
 
     def kineto(self) -> None:
         path = pathlib.Path("kineto.json")

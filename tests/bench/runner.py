@@ -14,6 +14,7 @@ GPUPROF = BUILD / "bin/gpuprof"
 TRACE = pathlib.Path("bench.pftrace")
 
 Figures = Dict[str, float]
+Job = Callable[[], Figures]
 Command = Sequence[object]
 
 
@@ -34,7 +35,8 @@ def run(*command: object, env: Optional[Dict[str, str]] = None, memory: bool = F
     return figures
 
 
-def record(*command: object, flags: Command = ("-q",), check: bool = True) -> Figures:
+def record(*command: object, flags: Job = Callable[[], Figures]
+Command = ("-q",), check: bool = True) -> Figures:
     """Runs under gpuprof. A figure from a run that lost events is worth nothing, so that fails."""
     figures = run(GPUPROF, "run", "-f", "-o", TRACE, *flags, "--", *command)
     if check:
@@ -46,7 +48,7 @@ def record(*command: object, flags: Command = ("-q",), check: bool = True) -> Fi
     return figures
 
 
-def medians(repeats: int, *jobs: Callable[[], Figures]) -> Sequence[Figures]:
+def medians(repeats: int, *jobs: Job) -> Sequence[Figures]:
     """Runs the jobs in turns, so that a busy moment falls on all alike."""
     rounds = [[job() for job in jobs] for _ in range(repeats)]
     return [{name: statistics.median(each[name] for each in results) for name in results[0]}

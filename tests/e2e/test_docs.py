@@ -69,7 +69,8 @@ class Docs(harness.Case):
         line = re.sub(r"(start \S+ --duration) \S+", r"\1 100ms", command)
         line = line.replace("scripts/gpuprof", "gpuprof").replace(
             "mpirun -n 16", "mpirun --mca oob_tcp_if_include lo --oversubscribe -n 2").replace(
-            "&\n", "&\ntrap 'kill $!; wait' EXIT\nuntil ls \"$TMPDIR\"/*/*.spool; do sleep 0.1; done\n")
+            "&\n", "&\ntrap 'kill $!; wait' EXIT\n"
+                   "until ls \"$TMPDIR\"/*/*.spool; do sleep 0.1; done\n")
         self.call("sh", "-c", 'PATH="$1:$PATH" LD_LIBRARY_PATH="$2:$LD_LIBRARY_PATH" bash -ec "$3"',
                   "sh", self.tools, harness.INJECT.parent, line, sim=True,
                   env={"OMPI_ALLOW_RUN_AS_ROOT": 1, "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": 1})
