@@ -35,8 +35,7 @@ def run(*command: object, env: Optional[Dict[str, str]] = None, memory: bool = F
     return figures
 
 
-def record(*command: object, flags: Job = Callable[[], Figures]
-Command = ("-q",), check: bool = True) -> Figures:
+def record(*command: object, flags: Command = ("-q",), check: bool = True) -> Figures:
     """Runs under gpuprof. A figure from a run that lost events is worth nothing, so that fails."""
     figures = run(GPUPROF, "run", "-f", "-o", TRACE, *flags, "--", *command)
     if check:
