@@ -1,15 +1,33 @@
 #include <fcntl.h>
+#include <string.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/log.h"
 #include "cli/command.h"
-#include "cli/processes.h"
 #include "cli/run_file.h"
-#include "formats/spool/mark.h"
 
 /* A process that has just been killed holds its spool until the kernel has torn it down. */
 #define DYING_PATIENCE_NS NS_PER_S
+
+static bool recover_stays_live(const struct marks *marks)
+{
+    for (int64_t since_ns = clock_boot_ns(); run_file_is_live(marks);) {
+        if (clock_boot_ns() - since_ns > DYING_PATIENCE_NS)
+            return true;
+        clock_sleep_ns(10 * NS_PER_MS);
+    }
+    return false;
+}
+
+/* Joining is final, and from here the spools cannot be read, nor a live program seen. */
+static bool recover_belongs_elsewhere(const struct marks *marks)
+{
+    struct utsname system;
+    return marks->run_open && uname(&system) == 0 && strcmp(system.nodename, marks->host) != 0 &&
+           access(marks->table_path, F_OK) != 0;
+}
 
 /* Returns 1 if the file needs work, and 0 if not. Nothing that is not ours is ever changed. */
 static int recover_inspect(const char *path, struct error *error)
@@ -25,7 +43,12 @@ static int recover_inspect(const char *path, struct error *error)
                            "%s is not a trace that gpuprof recorded, so there is nothing to "
                            "recover; `gpuprof report` reads what a file holds",
                            path);
-    else if (marks.run_open && processes_find_survivor(marks.table_path))
+    else if (recover_belongs_elsewhere(&marks))
+        status = error_set(error,
+                           "the spools of %s are on %s, so recover it there; if they are gone, "
+                           "`gpuprof merge` joins it with any files in %s" RUN_TABLE_PARTS_SUFFIX,
+                           path, marks.host, path);
+    else if (recover_stays_live(&marks))
         status = error_set(error,
                            "the program of %s is still running; `gpuprof snapshot PID -o "
                            "FILE` saves what it has so far",

@@ -62,14 +62,12 @@ static int run_create_output(struct run *run, const char *program, struct error 
     buffer_free(&name);
     if (status != 0)
         return -1;
-    run_table_init(run->table, path, clock_boot_ns(), settings->capture == CAPTURE_MANUAL,
-                   settings->force);
-    run->table->has_counters =
-        settings->counters.count || settings->counter_group_count || settings->sample_period_ns;
+    run_table_init(run->table, path, clock_boot_ns(), settings);
     if (run_file_begin(run->table, run->table_path, 1, error) != 0)
         return -1;
     if (run->table->manual)
         unlink(path);
+    run->table->running = true;
     return 0;
 }
 
@@ -84,12 +82,12 @@ static pid_t run_wait_for_survivors(const struct run *run)
 
 static const char *run_explain_nothing(const struct run *run)
 {
-    if (run->table->process_count)
+    /* Without the table's file, processes could not say that they were there. */
+    if (run->table->process_count || access(run->table_path, F_OK) != 0)
         return NULL;
     return dlopen("libcuda.so.1", RTLD_LAZY)
                ? "no process used CUDA or NVTX; if one should have, see that its launcher passes "
-                 "the "
-                 "environment on, and try `gpuprof doctor`"
+                 "the environment on, and try `gpuprof doctor`"
                : "no process used CUDA or NVTX, and there is no NVIDIA driver here (libcuda.so.1); "
                  "install one, or start the container with its GPUs";
 }
@@ -115,9 +113,24 @@ static bool run_summarize(const struct run *run, const char *path)
     return verdict.complete && !verdict.empty;
 }
 
-static bool run_finish(struct run *run)
+/* The files that `stop` finished count too, unless they have been moved away since. */
+static bool run_earlier_windows_are_good(const struct run *run, uint32_t turn_limit)
 {
-    char path[PATH_MAX], outlived[160];
+    bool good = true;
+    for (uint32_t turn = 1; good && turn < turn_limit; turn += 2) {
+        char path[PATH_MAX];
+        struct summary_verdict verdict;
+        run_table_file(run->table, turn, path);
+        if (summary_print(path, NULL, &verdict, NULL) == 0)
+            good = verdict.complete && !verdict.empty;
+    }
+    return good;
+}
+
+/* Leaves a finished file. Returns whether it could. */
+static bool run_finish(struct run *run, char path[PATH_MAX])
+{
+    char outlived[160];
     struct error error;
     struct finish_options options = {.patience_ns = run->end.told_to_stop ? HURRIED_PATIENCE_NS
                                                                           : SURVIVOR_PATIENCE_NS,
@@ -133,18 +146,37 @@ static bool run_finish(struct run *run)
     if (options.warning)
         log_line("%s", options.warning);
     run->table->closed = true;
-    if (run->table->turn == 0)
+    if (run->table->turn == 0) {
         log_line(
             "no capture window opened, so there is no trace; open one with `gpuprof start PID`");
-    if (!turn_is_open(run->table) && run->table->turn == 0)
-        return false;
-    bool was_open = turn_is_open(run->table);
-    if (turn_end(run->table, &options, path, &error) != 0 && was_open) {
-        log_line("%s; make room, then run `gpuprof recover %s`", error.text, path);
-        run->keep_spools = true;
         return false;
     }
-    return !was_open || run_summarize(run, path);
+    /* A window that was closed is finished again, in case its `stop` is slow or was killed. */
+    bool was_open = turn_is_open(run->table);
+    if (turn_end(run->table, &options, path, &error) == 0 || (!was_open && access(path, F_OK) != 0))
+        return true;
+    run->keep_spools = access(path, F_OK) == 0;
+    if (run->keep_spools)
+        log_line("%s; make room, then run `gpuprof recover %s`", error.text, path);
+    else
+        log_line("%s was removed or renamed while it was being recorded; choose an --output that "
+                 "the program leaves alone",
+                 path);
+    return false;
+}
+
+/* Returns whether the capture is whole and holds something. */
+static bool run_conclude(struct run *run)
+{
+    char path[PATH_MAX];
+    uint32_t turn = run->table->turn;
+    bool good = run_finish(run, path);
+    if (!run->keep_spools)
+        run_table_remove(run->table_path);
+    program_allow_interruption(&run->end);
+    if (good && turn % 2)
+        good = run_summarize(run, path);
+    return good && (!run->settings.strict || run_earlier_windows_are_good(run, turn));
 }
 
 static int run_program(struct run *run, const struct arguments *arguments, struct error *error)
@@ -164,7 +196,7 @@ static int run_program(struct run *run, const struct arguments *arguments, struc
         unlink(run->table->output);
         return refusal;
     }
-    bool good = run_finish(run);
+    bool good = run_conclude(run);
     if (good || !settings->strict || run->end.wait_status != 0)
         return 0;
     error_set(error, "--strict: the capture is empty or incomplete");
@@ -201,9 +233,9 @@ const struct command cmd_run = {
     .operands_end_options = true,
     .description =
         "Runs a program, records its CUDA calls, GPU work and NVTX ranges, and prints where the "
-        "trace "
-        "is and a summary to stderr. Input, output, signals and the exit status are the program's; "
-        "126 and 127 mean that it could not be started. However it ends, the trace is finished.\n\n"
+        "trace is and a summary to stderr. Input, output, signals and the exit status are the "
+        "program's; 126 and 127 mean that it could not be started. However it ends, the trace is "
+        "finished.\n\n"
         "Each option is also a variable, for use under plain LD_PRELOAD: --nvtx-include is "
         "GPUPROF_NVTX_INCLUDE, and lists are separated by semicolons.",
     .examples = "gpuprof run -- python train.py\n"

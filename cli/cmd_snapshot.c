@@ -2,7 +2,6 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "base/text.h"
 #include "cli/command.h"
 #include "cli/output.h"
 #include "cli/processes.h"
@@ -24,10 +23,7 @@ static int snapshot_targets(const struct targets *targets, const struct output *
         char path[PATH_MAX];
         if (!turn_is_open(table))
             continue;
-        if (table->shared)
-            run_table_file(table, table->turn, path);
-        else
-            text_copy(path, sizeof path, table->last_file);
+        turn_file(table, table->turn, path);
         if (same_file(path, output->path))
             return error_set(error, "%s is the file being recorded; choose another --output", path);
         if (run_file_snapshot(path, fileno(output->stream), error) != 0)

@@ -1,14 +1,19 @@
 /* `start` and `stop`: the two ends of a manual capture window. */
 #include <signal.h>
+#include <sys/stat.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/macros.h"
 #include "base/units.h"
 #include "cli/command.h"
 #include "cli/processes.h"
 #include "cli/turn.h"
+#include "formats/spool/spool.h"
 
+#define WATCH_PERIOD_NS (20 * NS_PER_MS)
 #define STOP_PATIENCE_NS (30 * NS_PER_S)
 /* If `start --duration` is killed, the processes close the window themselves this much later. */
 #define DEADLINE_MARGIN_NS NS_PER_S
@@ -17,20 +22,27 @@ static int window_find(const char *pid, struct targets *targets, struct error *e
 {
     if (processes_find_targets(pid, targets, error) != 0)
         return -1;
-    for (size_t i = 0; i < targets->count; i++)
+    for (size_t i = 0; i < targets->count; i++) {
+        struct stat status;
+        /* Root too: the program could not write to a file that root had made for it. */
+        if (stat(targets->items[i].path, &status) == 0 && status.st_uid != geteuid())
+            return error_set(error, "process %s is another user's; run this as that user", pid);
         if (!targets->items[i].table->manual)
             return error_set(error,
                              "process %s was not started with --capture manual; `gpuprof "
                              "snapshot` saves what it has so far",
                              pid);
+    }
     return 0;
 }
 
 static int window_close(struct run_table *table, struct error *error)
 {
     char path[PATH_MAX];
-    if (turn_end(table, &(struct finish_options){.patience_ns = STOP_PATIENCE_NS}, path, error) !=
-        0)
+    /* A process under bare preload names its own file, so no copy may take that file's place. */
+    struct finish_options options = {.patience_ns = STOP_PATIENCE_NS,
+                                     .refuse_live = !table->shared};
+    if (turn_end(table, &options, path, error) != 0)
         return -1;
     turn_announce(path);
     return 0;
@@ -68,16 +80,29 @@ static int window_open_all(const struct targets *targets, const char *pid, int64
     return 0;
 }
 
-/* Ctrl-C ends the window early, and still leaves a finished file. */
-static void window_wait(int64_t duration_ns)
+static bool window_any_is_open(const struct targets *targets)
+{
+    for (size_t i = 0; i < targets->count; i++) {
+        const struct target *target = &targets->items[i];
+        /* Under `run` the wrapper ends the turn when the program ends. */
+        if (turn_is_open(target->table) && (target->table->shared || spool_is_in_use(target->path)))
+            return true;
+    }
+    return false;
+}
+
+/* Ctrl-C, `stop` and the program's end all cut the wait short, and still leave a finished file. */
+static void window_wait(const struct targets *targets, int64_t duration_ns)
 {
     sigset_t signals;
     sigemptyset(&signals);
     sigaddset(&signals, SIGINT);
     sigaddset(&signals, SIGTERM);
     sigprocmask(SIG_BLOCK, &signals, NULL);
-    sigtimedwait(&signals, NULL,
-                 &(struct timespec){duration_ns / NS_PER_S, duration_ns % NS_PER_S});
+    int64_t end_ns = clock_boot_ns() + duration_ns, left_ns;
+    while ((left_ns = end_ns - clock_boot_ns()) > 0 && window_any_is_open(targets) &&
+           sigtimedwait(&signals, NULL, &(struct timespec){0, MIN(left_ns, WATCH_PERIOD_NS)}) < 0)
+        continue;
 }
 
 static int start_main(const struct arguments *arguments, struct error *error)
@@ -97,8 +122,10 @@ static int start_main(const struct arguments *arguments, struct error *error)
                                                                                                 : 0;
     if (status == 0 && duration) {
         log_line("recording for %s", units_duration(duration_ns).text);
-        window_wait(duration_ns);
+        window_wait(&targets, duration_ns);
         status = window_close_all(&targets, error);
+        if (status == 0)
+            log_line("the window ended early, with the program or by `gpuprof stop`");
     } else if (status == 0) {
         log_line("recording until `gpuprof stop %s`", pid);
     }

@@ -81,6 +81,15 @@ static void targets_add_mapped(struct targets *targets, char *maps)
         targets->items[found - 1].process_count += has_spool;
 }
 
+/* A process under `run` that has not used CUDA or NVTX yet maps nothing. */
+static void targets_add_inherited(struct targets *targets, const struct buffer *environment)
+{
+    static const char prefix[] = RUN_TABLE_VARIABLE "=";
+    for (size_t at = 0; at < environment->size; at += strlen(environment->data + at) + 1)
+        if (text_starts_with(environment->data + at, prefix))
+            targets_add(targets, environment->data + at + strlen(prefix));
+}
+
 int processes_find_targets(const char *pid_text, struct targets *targets, struct error *error)
 {
     uint64_t root;
@@ -102,6 +111,8 @@ int processes_find_targets(const char *pid_text, struct targets *targets, struct
             targets_add_mapped(targets, contents.data);
     if (listing)
         closedir(listing);
+    if (!targets->count && read_proc((pid_t)root, "environ", &contents) == 0)
+        targets_add_inherited(targets, &contents);
     buffer_free(&contents);
     if (!targets->count)
         return error_set(error,

@@ -103,6 +103,9 @@ int program_prepare_injection(const char *table_path, bool preload, struct error
     if (program_find_library(library, error) != 0)
         return -1;
     setenv(RUN_TABLE_VARIABLE, table_path, 1);
+    /* The table has these. A `gpuprof run` further down would take them, and replace our file. */
+    unsetenv("GPUPROF_OUTPUT");
+    unsetenv("GPUPROF_FORCE");
     program_take_variable("CUDA_INJECTION64_PATH", library);
     program_take_variable("NVTX_INJECTION64_PATH", library);
     if (!preload)
@@ -140,6 +143,19 @@ static void program_wait(pid_t child, const sigset_t *signals, struct program_en
         if (number != SIGCHLD && (sent || (number == SIGHUP && getsid(0) == getpid())))
             kill(child, number);
     }
+    end->told_to_stop |= WIFSIGNALED(end->wait_status) && WTERMSIG(end->wait_status) == SIGTERM;
+}
+
+/* Whoever is at the other end of a pipe must see the program close it. */
+static void program_let_go_of_streams(void)
+{
+    int null = open("/dev/null", O_RDWR);
+    if (null < 0)
+        return;
+    dup2(null, STDIN_FILENO);
+    dup2(null, STDOUT_FILENO);
+    if (null > STDERR_FILENO)
+        close(null);
 }
 
 int program_run(const char *const *words, struct program_end *end, struct error *error)
@@ -167,9 +183,21 @@ int program_run(const char *const *words, struct program_end *end, struct error 
     if (child > 0 && read(report[0], &cause, sizeof cause) != sizeof cause)
         cause = 0;
     close(report[0]);
+    program_let_go_of_streams();
     if (child > 0)
         program_wait(child, &signals, end);
     return cause ? program_refuse(words[0], cause, error) : 0;
+}
+
+void program_allow_interruption(struct program_end *end)
+{
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGINT);
+    sigaddset(&signals, SIGTERM);
+    while (sigtimedwait(&signals, NULL, &(struct timespec){0}) > 0)
+        end->told_to_stop = true;
+    sigprocmask(SIG_UNBLOCK, &signals, NULL);
 }
 
 int program_exit_alike(int wait_status)

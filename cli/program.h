@@ -15,7 +15,7 @@ enum {
 
 struct program_end {
     int wait_status;
-    bool told_to_stop; /* SIGTERM came, so time is short */
+    bool told_to_stop; /* by SIGTERM, or by Ctrl-C after its end, so time is short */
 };
 
 /* Returns 0 if the program can be started; else one of the two codes, with the error set. */
@@ -29,6 +29,9 @@ int program_prepare_injection(const char *table_path, bool preload, struct error
  * does. Those signals stay blocked afterwards, so that none interrupts the finishing of the trace.
  */
 int program_run(const char *const *words, struct program_end *end, struct error *error);
+
+/* From here SIGINT and SIGTERM end the wrapper. One that came meanwhile sets `told_to_stop`. */
+void program_allow_interruption(struct program_end *end);
 
 /* The program's exit code. If a signal killed it, the same signal ends this process instead. */
 int program_exit_alike(int wait_status);

@@ -9,6 +9,7 @@
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -16,6 +17,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "cli/output.h"
+#include "cli/processes.h"
 #include "cli/rewrite.h"
 #include "formats/perfetto/encoder.h"
 #include "formats/process_info.h"
@@ -25,6 +27,10 @@
 
 /* A part is renamed to "joining-OFFSET" while it is appended at that offset. */
 #define JOINING_PREFIX "joining-"
+
+enum {
+    LAST_BLOCK_EXTRA_BYTES = 1536 /* the last block repeats the first, and adds GPUs and notes */
+};
 
 /* A block of the wrapper's own. Its first failure is kept for block_write to report. */
 struct block {
@@ -127,17 +133,53 @@ static void parts_remove(const char *path, int (*wanted)(const struct dirent *))
     parts_free(&parts);
 }
 
-static int run_file_make_room(const char *path, bool force, struct error *error)
+bool run_file_is_live(const struct marks *marks)
+{
+    return marks->run_open &&
+           (spool_is_in_use(marks->table_path) || processes_find_survivor(marks->table_path));
+}
+
+/* The spools of a killed run are of no use without its file, so they go with it. */
+static int run_file_remove(const char *path, struct error *error)
+{
+    struct marks marks = {0};
+    int fd = open(path, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
+    if (fd >= 0) {
+        marks_read(fd, &marks, NULL);
+        close(fd);
+    }
+    struct run_table *table = marks.run_open ? run_table_open(marks.table_path) : NULL;
+    bool its_own = table && strncmp(table->output, path, PATH_MAX) == 0;
+    int status = 0;
+    if (its_own && run_file_is_live(&marks))
+        status = error_set(error,
+                           "another run is recording into %s; give each its own --output, as with "
+                           "%%p or %%q{RANK}",
+                           path);
+    else if (unlink(path) != 0)
+        status = error_errno(error, "cannot replace %s", path);
+    else if (its_own)
+        run_table_remove(marks.table_path);
+    if (table)
+        run_table_close(table);
+    marks_free(&marks);
+    return status;
+}
+
+static int run_file_make_room(const struct run_table *table, const char *path, struct error *error)
 {
     struct stat status;
     if (lstat(path, &status) == 0) {
+        /* `start` has neither --force nor --output to suggest. */
+        if (table->running && !table->force)
+            return error_set(error, "%s exists; move it away, and start again", path);
         if (!S_ISREG(status.st_mode) && !S_ISLNK(status.st_mode))
             return error_set(error, "%s is not a regular file; give --output a file's name", path);
-        if (!force)
+        if (!table->force)
             return error_set(
                 error, "%s exists; add --force to replace it, or choose another --output", path);
-        if (unlink(path) != 0)
-            return error_errno(error, "cannot replace %s", path);
+        if (run_file_remove(path, error) != 0)
+            return -1;
     }
     /* Left by a run that was killed, whose file is now gone. */
     parts_remove(path, is_joining);
@@ -145,20 +187,23 @@ static int run_file_make_room(const char *path, bool force, struct error *error)
     return 0;
 }
 
-int run_file_begin(const struct run_table *table, const char *table_path, uint32_t turn,
+int run_file_begin(struct run_table *table, const char *table_path, uint32_t turn,
                    struct error *error)
 {
     char path[PATH_MAX];
     run_table_file(table, turn, path);
-    if (run_file_make_room(path, table->force, error) != 0)
+    if (run_file_make_room(table, path, error) != 0)
         return -1;
     int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     if (fd < 0)
         return error_errno(error, "cannot write %s (choose another --output)", path);
     struct block block;
+    struct utsname system;
+    uname(&system);
     block_begin(&block);
-    mark_run(&block.mark, table_path);
+    mark_run(&block.mark, table_path, system.nodename);
     int status = block_write(&block, fd, error);
+    table->taken_bytes = 2 * (uint64_t)lseek(fd, 0, SEEK_CUR) + LAST_BLOCK_EXTRA_BYTES;
     close(fd);
     if (status != 0)
         unlink(path);
@@ -259,7 +304,8 @@ static int finish_join_part(struct finish *finish, const struct parts *parts, in
 }
 
 /* Every GPU is described once more, as Perfetto keeps only the last list of them that it reads. */
-static int run_file_end(int fd, const char *table_path, const char *warning, struct error *error)
+static int run_file_end(int fd, const char *table_path, enum note_level level, const char *note,
+                        struct error *error)
 {
     struct run_table *table = run_table_open(table_path);
     struct block block;
@@ -271,8 +317,12 @@ static int run_file_end(int fd, const char *table_path, const char *warning, str
     if (table && table->failure_count)
         block_add_note(&block, NOTE_DAMAGE,
                        "a process could not be recorded; it said why on stderr");
-    if (warning)
-        block_add_note(&block, NOTE_WARNING, warning);
+    if (!table)
+        block_add_note(&block, NOTE_DAMAGE,
+                       "the run's temporary files were removed, so processes may be missing; "
+                       "point TMPDIR at a folder that nothing clears");
+    if (note)
+        block_add_note(&block, level, note);
     block_add(&block, (struct event){.kind = EVENT_END, .end = {.in_order = true}});
     mark_start(&block.mark, MARK_JOINED);
     if (table)
@@ -305,7 +355,8 @@ static int finish_run(struct finish *finish, const char *table_path, struct erro
     bool several = parts.count > 0;
     rmdir(parts.folder);
     parts_free(&parts);
-    if (status != 0 || run_file_end(finish->fd, table_path, finish->options->warning, error) != 0)
+    if (status != 0 ||
+        run_file_end(finish->fd, table_path, NOTE_WARNING, finish->options->warning, error) != 0)
         return -1;
     finish->result->changed = true;
     strcpy(finish->result->table_path, table_path);
@@ -363,13 +414,12 @@ int run_file_snapshot(const char *path, int target_fd, struct error *error)
         return error_errno(error, "cannot open %s", path);
     flock(fd, LOCK_SH);
     struct marks marks;
-    int status =
-        marks_read(fd, &marks, error) || recovery_snapshot(fd, target_fd, error) ||
-                (marks.run_open && (snapshot_parts(path, target_fd, error) ||
-                                    run_file_end(target_fd, marks.table_path, NULL, error)))
-            ? -1
-            : 0;
+    bool failed = marks_read(fd, &marks, error) || recovery_snapshot(fd, target_fd, error);
+    if (!failed && marks.run_open)
+        failed =
+            snapshot_parts(path, target_fd, error) ||
+            run_file_end(target_fd, marks.table_path, NOTE_DAMAGE, RECOVERY_SNAPSHOT_NOTE, error);
     marks_free(&marks);
     close(fd);
-    return status;
+    return failed ? -1 : 0;
 }

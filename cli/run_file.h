@@ -5,11 +5,15 @@
  */
 #pragma once
 
+#include "formats/spool/mark.h"
 #include "formats/spool/run_table.h"
 
 /* Creates a turn's file, with its first block. */
-int run_file_begin(const struct run_table *table, const char *table_path, uint32_t turn,
+int run_file_begin(struct run_table *table, const char *table_path, uint32_t turn,
                    struct error *error);
+
+/* Whether the file with these marks is of a run whose wrapper or program is alive on this host. */
+bool run_file_is_live(const struct marks *marks);
 
 struct finish_options {
     /* How long to wait for processes that are still writing. Then they are saved as they stand. */

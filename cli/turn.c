@@ -28,20 +28,20 @@ int turn_begin(struct run_table *table, const char *table_path, uint32_t process
                int64_t deadline_ns, struct error *error)
 {
     uint32_t turn = table->turn + 1;
-    if (table->shared && run_file_begin(table, table_path, turn, error) != 0)
-        return -1;
     table->started_count = 0;
     table->failure_count = 0;
-    table->written_bytes = 0;
+    table->taken_bytes = 0;
+    if (table->shared && run_file_begin(table, table_path, turn, error) != 0)
+        return -1;
     table->deadline_ns = deadline_ns;
     table->turn = turn;
-    for (int64_t since_ns = clock_boot_ns(); table->started_count < process_count;) {
-        if (!turn_wait_step(since_ns, START_PATIENCE_NS)) {
-            log_line("%u of %u processes have not begun to record; see their stderr",
-                     process_count - table->started_count, process_count);
-            break;
-        }
-    }
+    int64_t since_ns = clock_boot_ns();
+    while (table->started_count + table->failure_count < process_count &&
+           turn_wait_step(since_ns, START_PATIENCE_NS))
+        continue;
+    if (table->started_count < process_count)
+        log_line("%u of %u processes have not begun to record; see their stderr",
+                 process_count - table->started_count, process_count);
     return 0;
 }
 
@@ -53,21 +53,19 @@ int turn_end(struct run_table *table, const struct finish_options *options, char
     int64_t since_ns = clock_boot_ns();
     while (table->opening_count && turn_wait_step(since_ns, OPENING_PATIENCE_NS))
         continue;
-    if (table->shared) {
-        struct finish_result result;
-        run_table_file(table, turn, path);
-        return run_file_finish(path, options, &result, error);
-    }
-    if (!table->started_count)
+    if (!table->shared && !table->started_count)
         return error_set(error, "the process recorded nothing in this window; see its stderr");
-    while (table->ended_turn != turn)
-        if (!turn_wait_step(since_ns, options->patience_ns))
-            return error_set(error,
-                             "the process has not finished %s; `gpuprof snapshot` saves what "
-                             "a hung process has",
-                             table->last_file);
-    text_copy(path, PATH_MAX, table->last_file);
-    return 0;
+    struct finish_result result;
+    turn_file(table, turn, path);
+    return run_file_finish(path, options, &result, error);
+}
+
+void turn_file(const struct run_table *table, uint32_t turn, char path[PATH_MAX])
+{
+    if (table->shared)
+        run_table_file(table, turn, path);
+    else
+        text_copy(path, PATH_MAX, table->last_file);
 }
 
 void turn_announce(const char *path)

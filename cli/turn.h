@@ -13,5 +13,8 @@ bool turn_is_open(const struct run_table *table);
 int turn_end(struct run_table *table, const struct finish_options *options, char path[PATH_MAX],
              struct error *error);
 
+/* The name of a turn's file. Under bare preload only the latest is known. */
+void turn_file(const struct run_table *table, uint32_t turn, char path[PATH_MAX]);
+
 /* Says where a finished trace is. */
 void turn_announce(const char *path);

@@ -57,8 +57,7 @@ static int session_make_own_table(const struct origin *origin, struct error *err
     if (buffer_text(&name)[0] != '/')
         buffer_printf(&path, "%s/", origin->folder);
     buffer_add_text(&path, buffer_text(&name));
-    run_table_init(&spool->header->table, buffer_text(&path), origin->start_ns,
-                   settings->capture == CAPTURE_MANUAL, settings->force);
+    run_table_init(&spool->header->table, buffer_text(&path), origin->start_ns, settings);
     buffer_free(&name);
     buffer_free(&path);
     return status;
@@ -76,8 +75,10 @@ static void session_describe_process(void)
 static int session_start(const struct origin *origin, struct error *error)
 {
     if (origin->table_path[0] && !run_table && !(run_table = run_table_open(origin->table_path)))
-        return error_errno(error, "cannot reach `gpuprof run`, which has ended or is on another "
-                                  "host (there, put it after the launcher)");
+        return error_errno(error, "cannot reach `gpuprof run`, which %s",
+                           errno == EACCES ? "is another user's (start it as this one)"
+                                           : "has ended or is on another host (there, put it "
+                                             "after the launcher)");
     struct error trouble = {""};
     uint32_t process = run_table ? ++run_table->process_count : (uint32_t)getpid();
     if (session_create_spool(origin, process, &trouble) != 0) {
@@ -85,6 +86,7 @@ static int session_start(const struct origin *origin, struct error *error)
         return -1;
     }
     struct run_table *table = run_table ? run_table : &spool->header->table;
+    strcpy(spool->header->run_table_path, origin->table_path);
     session_describe_process();
     if ((!run_table && session_make_own_table(origin, error) != 0) ||
         capture_attach(spool, table, &origin->settings, error) != 0 ||

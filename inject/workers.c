@@ -124,8 +124,10 @@ static void follow_manual_window(void)
     }
     if (workers.file_open || table->turn == workers.turn || table->turn % 2 == 0 || table->closed)
         return;
-    if (begin_turn(&error) != 0)
+    if (begin_turn(&error) != 0) {
         log_line("%s; this window is not recorded", error.text);
+        table->failure_count++;
+    }
     start_recording();
 }
 

@@ -47,18 +47,10 @@ static int writer_write_block(void *context, const void *block, size_t size, str
     (void)context;
     if (trace_file_write(&writer.file, block, size, error) != 0)
         return -1;
-    writer.table->written_bytes += size;
     writer.committed_ns = clock_boot_ns();
     block_count++;
     writer_prepare_chunks();
     return 0;
-}
-
-static uint64_t writer_room_bytes(void *context)
-{
-    (void)context;
-    uint64_t limit = origin_get()->settings.max_size_bytes, written = writer.table->written_bytes;
-    return limit - MIN(limit, written);
 }
 
 int writer_init(struct spool *spool, struct run_table *table, struct error *error)
@@ -80,9 +72,7 @@ static void writer_release_file(void)
 
 int writer_open(uint32_t turn, struct error *error)
 {
-    struct part_output output = {
-        .write = writer_write_block,
-        .room_bytes = origin_get()->settings.max_size_bytes ? writer_room_bytes : NULL};
+    struct part_output output = {.write = writer_write_block, .table = writer.table};
     pthread_mutex_lock(&lock);
     int status = writer.failed ? error_set(error, "an earlier trace could not be written") : 0;
     if (status == 0 &&
@@ -139,15 +129,12 @@ void writer_close(const char *damage)
 {
     struct error error;
     pthread_mutex_lock(&lock);
-    uint32_t turn = writer.turn;
-    if (turn && !writer.failed && part_end(&writer.part, true, damage, &error) != 0)
+    if (writer.turn && !writer.failed && part_end(&writer.part, true, damage, &error) != 0)
         writer_fail(&error);
-    if (turn && !writer.failed && !writer.table->shared && !origin_get()->settings.quiet)
+    if (writer.turn && !writer.failed && !writer.table->shared && !origin_get()->settings.quiet)
         log_line("wrote %s", writer.file.path);
-    if (turn) {
+    if (writer.turn)
         writer_release_file();
-        writer.spool->header->table.ended_turn = turn;
-    }
     pthread_mutex_unlock(&lock);
 }
 

@@ -114,8 +114,10 @@ void drain_free(struct drain *drain)
 void drain_describe_again(struct drain *drain)
 {
     drain->description_offset = 0;
-    for (size_t i = 0; i < drain->count; i++)
+    for (size_t i = 0; i < drain->count; i++) {
         drain->cursors[i].named = false;
+        drain->cursors[i].offset &= ~1U;
+    }
 }
 
 /* A missing number is a chunk about to be published: wait for it, unless this pass is the last. */
@@ -163,7 +165,7 @@ static int64_t drain_time(struct drain *drain, struct cursor *cursor, int64_t ti
 
 static void drain_start_event(struct event *event, enum event_kind kind, uint32_t tid)
 {
-    memset(event, 0, offsetof(struct event, range) + sizeof event->range);
+    memset(event, 0, size_unbounded(offsetof(struct event, range) + sizeof event->range));
     event->kind = kind;
     event->tid = tid;
     event->device = EVENT_NO_DEVICE;

@@ -13,7 +13,7 @@ struct drain;
 struct drain *drain_new(struct spool *spool, const void *cursors, size_t cursors_size);
 void drain_free(struct drain *drain);
 
-/* Makes the next pass repeat the descriptions, for a new file. */
+/* Makes the next pass repeat the descriptions and the calls that were open, for a new file. */
 void drain_describe_again(struct drain *drain);
 
 /* Begins a pass over what is published now. The last also gives open calls, as unfinished. */

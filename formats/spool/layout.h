@@ -79,7 +79,8 @@ struct clock_sample {
 struct spool_header {
     struct run_table table; /* in use without `run` */
     uint64_t magic;
-    uint64_t token; /* random; ties a trace to this spool */
+    char run_table_path[PATH_MAX]; /* empty without `run` */
+    uint64_t token;                /* random; ties a trace to this spool */
     uint32_t process, chunk_count;
     uint32_t counter_clock;       /* ticks are the time stamp counter's, and not trace time */
     _Atomic uint32_t ended;       /* the process finished in order */

@@ -11,10 +11,11 @@ void mark_start(struct buffer *mark, enum mark_type type)
     buffer_add(mark, &(char){(char)type}, 1);
 }
 
-void mark_run(struct buffer *mark, const char *table_path)
+void mark_run(struct buffer *mark, const char *table_path, const char *host)
 {
     mark_start(mark, MARK_RUN);
-    buffer_add_text(mark, table_path);
+    buffer_add(mark, table_path, strlen(table_path) + 1);
+    buffer_add_text(mark, host);
 }
 
 void mark_open(struct buffer *mark, uint64_t token, const char *spool_path)
@@ -38,10 +39,13 @@ static void marks_add(void *context, const void *mark, size_t size)
     if (size-- == 0)
         return;
     switch (rest[-1]) {
-    case MARK_RUN:
+    case MARK_RUN: {
+        size_t host_at = MIN(strnlen(rest, size) + 1, size);
         marks->run_open = true;
         copy_path(marks->table_path, rest, size);
+        copy_path(marks->host, rest + host_at, size - host_at);
         break;
+    }
     case MARK_OPEN:
         if (size < sizeof marks->token)
             break;

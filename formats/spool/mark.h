@@ -11,7 +11,7 @@
 #include "base/buffer.h"
 
 enum mark_type {
-    MARK_RUN = 'R',     /* first in the file of a run; then the table's path */
+    MARK_RUN = 'R',     /* first in the file of a run; then the table's path, a NUL and the host */
     MARK_OPEN = 'O',    /* first of a process; then the spool's token and path */
     MARK_CURSORS = 'C', /* then the drain's cursors */
     MARK_END = 'E',     /* last of a process */
@@ -19,7 +19,7 @@ enum mark_type {
 };
 
 void mark_start(struct buffer *mark, enum mark_type type);
-void mark_run(struct buffer *mark, const char *table_path);
+void mark_run(struct buffer *mark, const char *table_path, const char *host);
 void mark_open(struct buffer *mark, uint64_t token, const char *spool_path);
 
 /* What a file's marks add up to. */
@@ -28,7 +28,7 @@ struct marks {
     bool run_open;       /* a run began, and its parts have not been joined */
     bool process_open;   /* its last process has not ended */
     bool process_ended;
-    char table_path[PATH_MAX], spool_path[PATH_MAX];
+    char table_path[PATH_MAX], spool_path[PATH_MAX], host[PATH_MAX];
     uint64_t token;
     struct buffer cursors;
 };

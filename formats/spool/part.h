@@ -10,9 +10,8 @@
 
 struct part_output {
     int (*write)(void *context, const void *block, size_t size, struct error *error);
-    /* How many more bytes the trace may take. May be NULL. */
-    uint64_t (*room_bytes)(void *context);
     void *context;
+    struct run_table *table; /* that holds the file's size limit; may be NULL */
 };
 
 struct part {
@@ -22,8 +21,11 @@ struct part {
     struct part_output output;
     struct buffer mark;
     uint64_t pending_count; /* events in the open block */
-    int64_t budget_bytes;   /* under a size limit, what the open block may still take */
-    bool full;              /* the limit is reached: events are counted and no longer written */
+    /* Under a size limit: */
+    uint64_t ending_bytes; /* room held for the last block */
+    uint64_t held_bytes;   /* room held for the open block */
+    uint64_t spent_bytes;  /* how much of that its events may have used */
+    bool full;             /* the limit is reached: events are counted and no longer written */
     uint64_t dropped_count;
 };
 
@@ -32,7 +34,7 @@ int part_init(struct part *part, struct spool *spool, struct drain *drain,
               struct part_output output, struct error *error);
 void part_free(struct part *part);
 
-/* Writes the first blocks of a new part. */
+/* Writes the first blocks of a new part. Fails if the size limit leaves no room for one. */
 int part_open(struct part *part, struct error *error);
 
 /* Drains what is published, writing the blocks that fill up. */

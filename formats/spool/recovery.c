@@ -13,13 +13,13 @@ static int recovery_write(void *context, const void *block, size_t size, struct 
 }
 
 static int recovery_drain(struct spool *spool, const struct marks *marks, int fd,
-                          const char *damage, struct error *error)
+                          struct run_table *table, const char *damage, struct error *error)
 {
     struct drain *drain = drain_new(spool, marks->cursors.data, marks->cursors.size);
     if (!drain)
         return error_no_memory(error);
     struct part part;
-    struct part_output output = {.write = recovery_write, .context = &fd};
+    struct part_output output = {.write = recovery_write, .context = &fd, .table = table};
     int status = part_init(&part, spool, drain, output, error);
     if (status == 0)
         status = part_end(&part, spool->header->ended, damage, error);
@@ -47,13 +47,19 @@ static struct spool *recovery_load(const struct marks *marks, struct error *erro
 static int recovery_complete_dead(int fd, const struct marks *marks, enum part_state *state,
                                   struct error *error)
 {
-    if (ftruncate(fd, (off_t)marks->whole_size) != 0)
-        return error_errno(error, "cannot trim its torn tail");
     struct spool *spool = recovery_load(marks, error);
     *state = spool ? PART_RECOVERED : PART_ORPHANED;
     if (!spool)
         return 0;
-    int status = recovery_drain(spool, marks, fd, NULL, error);
+    struct spool_header *header = spool->header;
+    header->run_table_path[PATH_MAX - 1] = '\0';
+    struct run_table *shared = run_table_open(header->run_table_path);
+    int status =
+        ftruncate(fd, (off_t)marks->whole_size) != 0
+            ? error_errno(error, "cannot trim its torn tail")
+            : recovery_drain(spool, marks, fd, shared ? shared : &header->table, NULL, error);
+    if (shared)
+        run_table_close(shared);
     spool_free(spool);
     if (status == 0)
         unlink(marks->spool_path);
@@ -90,8 +96,7 @@ int recovery_snapshot(int fd, int target_fd, struct error *error)
     if (status == 0 && file_copy(fd, target_fd, marks.whole_size) != 0)
         status = error_errno(error, "cannot write");
     if (status == 0 && spool && marks.process_open)
-        status = recovery_drain(spool, &marks, target_fd,
-                                "this is a snapshot: the process had not finished", error);
+        status = recovery_drain(spool, &marks, target_fd, NULL, RECOVERY_SNAPSHOT_NOTE, error);
     spool_free(spool);
     marks_free(&marks);
     return status;

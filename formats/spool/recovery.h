@@ -3,12 +3,13 @@
 
 #include "base/error.h"
 
+#define RECOVERY_SNAPSHOT_NOTE "this is a snapshot: the program had not finished"
+
 enum part_state {
     PART_FINISHED, /* it needed nothing */
     PART_RECOVERED,
     PART_LIVE,    /* its process still runs, and the file was left alone */
-    PART_ORPHANED /* its spool is gone or damaged, as the error says; only a torn tail was trimmed
-                   */
+    PART_ORPHANED /* its spool is gone or damaged, as the error says; the file was left alone */
 };
 
 /* Completes the file in place and removes its spool. `fd` is open for reading and appending. */

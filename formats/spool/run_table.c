@@ -6,26 +6,43 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/file.h"
 #include "base/hash.h"
+#include "base/macros.h"
 #include "base/text.h"
 
 /* Changes with the layout, so that two builds never share a table. */
 #define RUN_TABLE_MAGIC (UINT64_C(0x67707462) << 32 | 1 << 24 | sizeof(struct run_table))
 
-void run_table_init(struct run_table *table, const char *output, int64_t start_ns, bool manual,
-                    bool force)
+void run_table_init(struct run_table *table, const char *output, int64_t start_ns,
+                    const struct settings *settings)
 {
     text_copy(table->output, sizeof table->output, output);
     table->start_ns = start_ns;
-    table->manual = manual;
-    table->force = force;
-    table->turn = !manual;
+    table->manual = settings->capture == CAPTURE_MANUAL;
+    table->force = settings->force;
+    table->has_counters =
+        settings->counters.count || settings->counter_group_count || settings->sample_period_ns;
+    table->max_size_bytes = settings->max_size_bytes;
+    table->turn = !table->manual;
     table->magic = RUN_TABLE_MAGIC;
+}
+
+uint64_t run_table_take_room(struct run_table *table, uint64_t least, uint64_t most)
+{
+    for (uint64_t taken = table->taken_bytes;;) {
+        uint64_t room = table->max_size_bytes - MIN(taken, table->max_size_bytes);
+        uint64_t share = MAX(least, MIN(most, room / 4));
+        if (share > room)
+            return 0;
+        if (atomic_compare_exchange_weak(&table->taken_bytes, &taken, taken + share))
+            return share;
+    }
 }
 
 static struct run_table *run_table_map(int fd)
@@ -46,8 +63,10 @@ static struct run_table *run_table_create_in(const char *parent, char path[PATH_
     struct run_table *table =
         fd >= 0 && file_write(fd, &blank, sizeof blank) == 0 ? run_table_map(fd) : NULL;
     int cause = errno;
-    if (fd >= 0)
+    if (fd >= 0) {
+        flock(fd, LOCK_EX | LOCK_NB);
         close(fd);
+    }
     if (!table)
         run_table_remove(path);
     errno = cause;

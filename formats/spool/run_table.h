@@ -9,6 +9,7 @@
 #include <stdatomic.h>
 
 #include "formats/event.h"
+#include "formats/settings.h"
 
 #define RUN_TABLE_VARIABLE "GPUPROF_RUN"
 #define RUN_TABLE_FILE_NAME "gpuprof.table"
@@ -39,22 +40,32 @@ struct run_table {
     _Atomic uint32_t turn;
     _Atomic int64_t deadline_ns;    /* when a manual window closes by itself, or 0 */
     _Atomic uint32_t claimed_turn;  /* a process writes straight to this turn's file */
+    _Atomic uint32_t running;       /* `run` has accepted the output, and starts the program */
     _Atomic uint32_t closed;        /* the program has ended: whoever is left must finish */
     _Atomic uint32_t failure_count; /* processes that could not record at all */
     _Atomic uint32_t opening_count; /* processes between reading the turn and having a part */
     _Atomic uint32_t started_count; /* processes that have begun to record this turn */
-    _Atomic uint32_t ended_turn;    /* the last whose part is finished, in a process's own table */
-    _Atomic uint64_t written_bytes;
-    char output[PATH_MAX];    /* absolute */
-    char last_file[PATH_MAX]; /* in a process's own table: the name that it found free */
+    uint64_t max_size_bytes;        /* of each turn's file, or 0 */
+    _Atomic uint64_t taken_bytes;   /* of that size: written, or promised to a process */
+    char output[PATH_MAX];          /* absolute */
+    char last_file[PATH_MAX];       /* in a process's own table: the name that it found free */
     struct run_device devices[RUN_TABLE_DEVICES];
 };
 
 /* Fills in a zeroed table. Unless it is manual, its first turn has begun. */
-void run_table_init(struct run_table *table, const char *output, int64_t start_ns, bool manual,
-                    bool force);
+void run_table_init(struct run_table *table, const char *output, int64_t start_ns,
+                    const struct settings *settings);
 
-/* Creates a shared table's file in a new private temporary folder, whose path it returns. */
+/*
+ * Takes room under the size limit: `least` bytes, and up to `most` while that leaves the other
+ * processes plenty. Returns how much, or 0 if there is none. Lock-free.
+ */
+uint64_t run_table_take_room(struct run_table *table, uint64_t least, uint64_t most);
+
+/*
+ * Creates a shared table's file in a new private temporary folder, whose path it returns. The
+ * mapping holds a lock on it, as a spool's does: spool_is_in_use tells whether the creator lives.
+ */
 struct run_table *run_table_create(char path[PATH_MAX], struct error *error);
 /* Maps the table at the start of a file. NULL with errno set; EINVAL if it holds none. */
 struct run_table *run_table_open(const char *path);

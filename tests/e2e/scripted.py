@@ -1,8 +1,17 @@
 """For tests that profile the script programs (tests/programs/script.h)."""
+import contextlib
+import os
+import signal
+
 import harness
 
 SCRIPT = harness.PROGRAMS / "script"
 CUDA_SCRIPT = harness.PROGRAMS / "sim_script"
+
+
+def kill_group(leader):
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(leader, signal.SIGKILL)
 
 
 @harness.needs_cuda
@@ -19,7 +28,10 @@ class Case(harness.Case):
         else:
             command = [program]
             options["env"] = {"LD_PRELOAD": harness.INJECT, "GPUPROF_OUTPUT": "out.pftrace", **bare}
-        return self.spawn(*command, *words.split(), sim=program == CUDA_SCRIPT, **options)
+        child = self.spawn(*command, *words.split(), sim=program == CUDA_SCRIPT,
+                           start_new_session=True, **options)
+        self.addCleanup(kill_group, child.pid)
+        return child
 
     def go_on(self, child, expected=None):
         """Answers the script's `hear`, and waits for its next line if one is expected."""

@@ -3,7 +3,9 @@ import os
 import random
 import signal
 import struct
+import subprocess
 import time
+import unittest
 
 import harness
 import scripted
@@ -11,6 +13,10 @@ from scripted import CUDA_SCRIPT
 
 WORK = "pairs:1000 push:open start:started "
 RECORDED = {"pair": 1000, "open": 1, "started": 1}
+
+
+def can_rename_host():
+    return subprocess.run("unshare -ru hostname x", shell=True, capture_output=True).returncode == 0
 
 
 class Endings(scripted.Case):
@@ -50,12 +56,44 @@ class Endings(scripted.Case):
         self.assertTrue(self.report("out.pftrace")["capture"]["complete"])
 
     def test_ctrl_c_reaches_the_whole_group_and_the_trace_is_finished(self):
-        child = self.start(WORK + "say:ready hear", start_new_session=True,
+        child = self.start(WORK + "say:ready hear",
                            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
         self.expect(child, "ready")
         os.killpg(child.pid, signal.SIGINT)
         self.assertEqual(child.wait(), -signal.SIGINT)
         self.assertEqual(self.counts(self.report("out.pftrace")), RECORDED)
+
+    def test_the_program_goes_on_without_its_wrapper_and_loses_nothing(self):
+        child = self.start("pairs:1 say:ready hear fork pairs:2 end pairs:4 say:done")
+        self.expect(child, "ready")
+        child.kill()
+        self.assertEqual(child.communicate("\n")[0], "done\n")
+        self.assertFalse(self.report("out.pftrace")["capture"]["complete"])
+        self.gpuprof("recover", "out.pftrace")
+        report = self.report("out.pftrace")
+        self.assertEqual((self.counts(report), report["capture"]["complete"]), ({"pair": 7}, True))
+        self.assert_nothing_left("out.pftrace")
+
+    @unittest.skipUnless(can_rename_host(), "cannot give a process its own host name here")
+    def test_recovering_on_the_wrong_host_spoils_nothing(self):
+        child = self.start(WORK + "say:ready hear")
+        self.expect(child, "ready")
+        os.killpg(child.pid, signal.SIGKILL)
+        child.communicate()
+        [folder] = self.tmp.iterdir()
+        folder.rename(self.tmp / "out of sight")
+        done = self.call("unshare", "-ru", "sh", "-c",
+                         f"hostname login; '{harness.GPUPROF}' recover out.pftrace", status=2)
+        self.assertIn("recover it there", done.stderr)
+        (self.tmp / "out of sight").rename(folder)
+        self.gpuprof("recover", "out.pftrace")
+        self.assertEqual(self.counts(self.report("out.pftrace")), RECORDED)
+
+    def test_a_snapshot_between_processes_is_not_complete(self):
+        child = self.start("fork pairs:1 end say:ready hear")
+        self.expect(child, "ready")
+        self.assertFalse(self.snapshot(child.pid)["capture"]["complete"])
+        child.communicate("\n")
 
     def test_destructors_are_recorded(self):
         report, _ = self.script("at-exit pairs:2 end mark:first")
@@ -72,8 +110,9 @@ class Endings(scripted.Case):
         pid = int(child.stdout.readline())
         self.wait_until(lambda: self.snapshot(pid)["kernels"], "the kernel is flushed")
         self.go_on(child, "waiting")
-        self.wait_until(lambda: self.counts(self.snapshot(pid), "api")["cudaDeviceSynchronize"] == 2,
-                        "the program hangs")
+        self.wait_until(
+            lambda: self.counts(self.snapshot(pid), "api")["cudaDeviceSynchronize"] == 2,
+            "the program hangs")
         os.kill(pid, signal.SIGKILL)
         self.assertEqual(child.wait(), -signal.SIGKILL)
         every, unfinished = self.slices()
@@ -91,7 +130,7 @@ class RandomKills(scripted.Case):
 
     def start_counting(self, prefix="", **options):
         (self.dir / "done").write_bytes(bytes(8))
-        child = self.start(prefix + "count:done", start_new_session=True, **options)
+        child = self.start(prefix + "count:done", **options)
         self.wait_until(self.returned, "the program counts")
         return child
 
@@ -102,7 +141,7 @@ class RandomKills(scripted.Case):
         """Checks that the marks are 0 to N-1, once each, and returns N."""
         text = self.gpuprof("query", "--format", "csv", trace, """
             select count(*), count(distinct name), max(cast(name as integer)) + 1
-            from ranges where name glob '[0-9]*'""").stdout
+            from marks where name glob '[0-9]*'""").stdout
         count, distinct, span = map(int, text.split()[-1].split(","))
         self.assertEqual((distinct, span), (count, count))
         return count
@@ -136,7 +175,7 @@ class RandomKills(scripted.Case):
         self.assertIn(self.marks("out.pftrace") - self.returned(), (0, 1))
 
     def test_a_join_that_was_interrupted_is_done_again_without_duplicates(self):
-        child = self.start("pairs:10 fork pairs:5 end say:ready hear", start_new_session=True)
+        child = self.start("pairs:10 fork pairs:5 end say:ready hear")
         self.expect(child, "ready")
         os.killpg(child.pid, signal.SIGKILL)
         child.communicate()

@@ -2,6 +2,7 @@
 import contextlib
 import os
 import resource
+import select
 import signal
 import stat
 import subprocess
@@ -60,6 +61,13 @@ class Guest(scripted.Case):
         self.assertIn("TMPDIR", done.stderr)
         self.assertIn("TMPDIR", " ".join(self.report(trace)["capture"]["warnings"]))
 
+    def test_a_program_that_clears_tmpdir_is_not_called_complete(self):
+        trace, _ = self.record("sh", "-c", f"'{SCRIPT}' pairs:1; rm -r '{self.tmp}'/gpuprof-*; "
+                               f"'{SCRIPT}' pairs:2")
+        capture = self.report(trace)["capture"]
+        self.assertFalse(capture["complete"])
+        self.assertIn("TMPDIR", " ".join(capture["warnings"]))
+
     def test_ten_thousand_short_threads_lose_nothing(self):
         self.check("repeat:10000 thread pairs:1 end end", {"pair": 10000})
 
@@ -85,16 +93,27 @@ class Guest(scripted.Case):
         self.assertEqual((every["pair"], unfinished), (counts["pair"], {}))
 
     def test_a_file_size_limit_too_small_for_a_spool(self):
-        trace, done = self.preload(SCRIPT, "unique:50000", "say:done", preexec_fn=limit_files(20000))
+        trace, done = self.preload(SCRIPT, "unique:50000", "say:done",
+                                   preexec_fn=limit_files(20000))
         self.assertEqual(done.stdout, "done\n")
         self.assertIn("File too large", done.stderr)
         self.assertFalse(self.report(trace)["capture"]["complete"])
 
     def test_what_a_file_size_limit_kept_out_is_recovered_or_counted(self):
-        words = "repeat:100 unique:3000 sleep:5 end say:done".split()
-        trace, done = self.preload(SCRIPT, *words, preexec_fn=limit_files(1200000))
-        self.assertEqual(done.stdout, "done\n")
-        self.assertIn("gpuprof recover", done.stderr)
+        child = self.start("mark:a say:up repeat:100 hear unique:3000 end say:done", bare={},
+                           preexec_fn=limit_files(1200000))
+        self.expect(child, "up")
+        trace = self.dir / "out.pftrace"
+
+        def warned():
+            return select.select([child.stderr], [], [], 0)[0]
+        while not warned():  # at the writer's pace, so that the file fills before the spool does
+            size = trace.stat().st_size
+            self.go_on(child)
+            self.wait_until(lambda: trace.stat().st_size != size or warned(), "the trace grows")
+        out, err = child.communicate()
+        self.assertEqual((out, child.returncode), ("done\n", 0))
+        self.assertIn("gpuprof recover", err)
         self.gpuprof("recover", trace)
         kept = int(self.gpuprof("query", "--format", "csv", trace,
                                 "select count(*) from ranges").stdout.split()[-1])
@@ -103,7 +122,8 @@ class Guest(scripted.Case):
     @unittest.skipUnless(can_mount(), "cannot mount a small file system here")
     def test_a_disk_that_fills_under_the_spool(self):
         trace = self.dir / "out.pftrace"
-        done = self.call("unshare", "-rm", "sh", "-c", f"""mount -t tmpfs -o size=1m none "$TMPDIR" &&
+        done = self.call("unshare", "-rm", "sh", "-c", f"""
+            mount -t tmpfs -o size=1m none "$TMPDIR" &&
             '{harness.GPUPROF}' run -o '{trace}' '{SCRIPT}' pairs:300000 say:done""")
         report = self.report(trace)
         self.assertEqual(done.stdout, "done\n")

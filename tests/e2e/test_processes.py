@@ -51,7 +51,8 @@ class Trees(scripted.Case):
         self.assertEqual(self.counts(report, "kernels"), {"child": 1, "parent": 1})
 
     def test_a_child_forked_after_cuda_started_records_only_nvtx(self):
-        report, done = self.script("launch:parent fork pairs:2 malloc:8 exit:0 end sync", CUDA_SCRIPT)
+        report, done = self.script("launch:parent fork pairs:2 malloc:8 exit:0 end sync",
+                                   CUDA_SCRIPT)
         self.assertEqual((self.counts(report), done.stdout), ({"pair": 2}, ""))
         self.assertEqual(self.counts(report, "kernels"), {"parent": 1})
         self.assertNotIn("cudaMalloc", self.counts(report, "api"))
@@ -79,8 +80,8 @@ class Trees(scripted.Case):
 
     def test_under_bare_preload_no_process_replaces_anothers_file(self):
         (self.dir / "out.pftrace").write_text("an earlier run")
-        self.preload(SCRIPT, *"fork pairs:1 end fork chdir:/ pairs:2 end pairs:4 exec pairs:8".split(),
-                     env={"GPUPROF_FORCE": "1"})
+        words = "fork pairs:1 end fork chdir:/ pairs:2 end pairs:4 exec pairs:8".split()
+        self.preload(SCRIPT, *words, env={"GPUPROF_FORCE": "1"})
         traces = list(self.dir.iterdir())
         self.gpuprof("recover", *traces)
         self.assertCountEqual([self.counts(self.report(t))["pair"] for t in traces], [1, 2, 4, 8])
@@ -95,9 +96,9 @@ class Clusters(scripted.Case):
     @unittest.skipUnless(shutil.which("mpirun"), "Open MPI is not installed")
     def test_ranks_under_mpirun_are_reported_side_by_side(self):
         as_root = ["--allow-run-as-root"] * (os.geteuid() == 0)
-        self.call("mpirun", *as_root, "--oversubscribe", "--mca", "oob_tcp_if_include", "lo", "-n", 3,
-                  harness.GPUPROF, "run", "-q", "-o", "job-%h-%q{OMPI_COMM_WORLD_RANK}.pftrace",
-                  CUDA_SCRIPT, "launch:k", "sync", sim=True)
+        self.call("mpirun", *as_root, "--oversubscribe", "--mca", "oob_tcp_if_include", "lo",
+                  "-n", 3, harness.GPUPROF, "run", "-q", "-o",
+                  "job-%h-%q{OMPI_COMM_WORLD_RANK}.pftrace", CUDA_SCRIPT, "launch:k", "sync", sim=True)
         self.assertEqual([rank["rank"] for rank in self.report(self.dir)["ranks"]], [0, 1, 2])
         self.gpuprof("merge", "-o", self.tmp / "all.pftrace", self.dir)
         self.assertEqual(self.slices(self.tmp / "all.pftrace")[0]["k"], 3)
@@ -107,7 +108,8 @@ class Clusters(scripted.Case):
             -q -o 'job-%q{{RANK}}.pftrace' '{SCRIPT}' pairs:2 || exit; done""")
         report = self.report(self.dir)
         self.assertEqual([rank["rank"] for rank in report["ranks"]], list(range(256)))
-        self.assertEqual((self.counts(report), report["capture"]["complete"]), ({"pair": 512}, True))
+        self.assertEqual(self.counts(report), {"pair": 512})
+        self.assertTrue(report["capture"]["complete"])
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """The wrapper and the command line: what passes through, and what is refused."""
 import os
 import re
+import select
 import shutil
 import signal
 import socket
@@ -32,6 +33,26 @@ class Passing(scripted.Case):
     def test_the_program_gets_the_descriptors_and_signal_state_it_would_have(self):
         probe = ["sh", "-c", f"grep '^Sig[BI]' /proc/self/status; '{SCRIPT}' mark:a next-fd"]
         self.assertEqual(self.record(*probe)[1].stdout, self.call(*probe).stdout)
+
+    def test_a_pipe_sees_the_program_close_it(self):
+        child = self.spawn(harness.GPUPROF, "run", "sh", "-c", "echo last; exec >&-; read line")
+        self.wait_until(lambda: select.select([child.stdout], [], [], 0)[0] and
+                        not os.read(child.stdout.fileno(), 99), "the output ends")
+        child.stdin.write("\n")
+        child.stdin.close()
+        self.assertEqual(child.wait(), 0)
+
+    def test_a_run_inside_a_run_keeps_to_its_own_file(self):
+        trace, _ = self.record("sh", "-c",
+                               f"'{SCRIPT}' pairs:1; '{harness.GPUPROF}' run '{SCRIPT}' pairs:2")
+        [inner] = self.dir.glob("gpuprof-script-*.pftrace")
+        self.assertEqual([self.counts(self.report(path)) for path in (trace, inner)],
+                         [{"pair": 1}, {"pair": 2}])
+
+    def test_an_output_that_the_program_removes_is_reported(self):
+        _, done = self.record("rm", "out.pftrace")
+        self.assertIn("was removed", done.stderr)
+        self.assert_nothing_left()
 
     def test_the_output_pattern_is_expanded(self):
         self.gpuprof("run", SCRIPT, "mark:a")
@@ -80,6 +101,15 @@ class Refusing(scripted.Case):
         self.refused("run", "-fo", os.devnull, "echo", "ran", saying="not a regular file")
         self.refused("run", "-o", "%q{UNSET}", "echo", "ran", saying="UNSET")
         self.assert_nothing_left("old.pftrace")
+
+    def test_force_spares_a_live_run_and_clears_away_a_killed_one(self):
+        child = self.start("mark:a fork mark:b pid hear end")
+        child.stdout.readline()
+        self.refused("run", "-fo", "out.pftrace", "echo", "ran", saying="another run is recording")
+        os.killpg(child.pid, signal.SIGKILL)
+        child.communicate()
+        self.wait_until(lambda: self.record("true", status=None)[1].returncode == 0, "it is gone")
+        self.assert_nothing_left("out.pftrace")
 
     def test_a_link_at_the_output_is_never_followed(self):
         (self.dir / "victim").write_text("precious")

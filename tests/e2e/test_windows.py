@@ -52,6 +52,29 @@ class Windows(scripted.Case):
         self.assertIn("--max-size", " ".join(report["capture"]["warnings"]))
         self.assertGreater(len(self.slices()[0]), 1000)
 
+    def test_max_size_holds_for_many_processes_at_once(self):
+        busy = "orphan repeat:20 unique:2000 sleep:5 end end "
+        self.record("sh", "-c", f"'{SCRIPT}' {busy * 12} | cat; '{SCRIPT}' "
+                    + "fork pairs:1 end " * 20, flags=["--max-size", "256K"])
+        self.assertIn((self.dir / "out.pftrace").stat().st_size, range(192 << 10, 256 << 10))
+        self.assertFalse(self.report("out.pftrace")["capture"]["complete"])
+        self.assertGreater(len(self.slices()[0]), 500)
+
+    def test_max_size_holds_for_what_is_recovered_after_a_kill(self):
+        words = "unique:50000 raise:9".split()
+        trace, _ = self.record(SCRIPT, *words, flags=["--max-size", "64K"], status=-9)
+        bare, _ = self.preload(SCRIPT, *words, env={"GPUPROF_MAX_SIZE": "64K"}, status=-9,
+                               name="bare.pftrace")
+        self.gpuprof("recover", bare)
+        for path in (trace, bare):
+            self.assertLessEqual(path.stat().st_size, 64 << 10)
+            self.assertIn("--max-size", " ".join(self.report(path)["capture"]["warnings"]))
+
+    def test_a_kill_in_a_window_keeps_the_window_and_what_encloses_it(self):
+        report, _ = self.script("push:main pairs:9 push:step pairs:2 raise:9", status=-9,
+                                flags=["--capture", "nvtx:step"])
+        self.assertEqual(self.counts(report), {"main": 1, "step": 1, "pair": 2})
+
 
 class Manual(scripted.Case):
     SERVER = ("push:serve malloc:4096 launch:idle sync say:up hear "
@@ -94,6 +117,74 @@ class Manual(scripted.Case):
         report = self.report("out.2.pftrace")
         self.assertEqual((self.counts(report), report["capture"]["complete"]), ({"serve": 1}, True))
 
+    def test_a_call_that_outlasts_a_window_spoils_nothing_in_the_next(self):
+        child = self.start("sync say:up hear say:waiting host-wait:go say:back hear pairs:3",
+                           program=CUDA_SCRIPT, flags=["--capture", "manual"])
+        self.expect(child, "up")
+        self.gpuprof("start", child.pid)
+        self.go_on(child, "waiting")
+
+        def calls():
+            self.gpuprof("snapshot", child.pid, "-fo", "now.pftrace")
+            return self.counts(self.report("now.pftrace"), "api")
+        self.wait_until(lambda: "cudaLaunchHostFunc" in calls(), "the program waits")
+        self.gpuprof("stop", child.pid)
+        self.assertEqual(self.slices()[1], {"cudaLaunchHostFunc": 1})
+        (self.dir / "go").touch()
+        self.expect(child, "back")
+        self.gpuprof("start", child.pid)
+        child.communicate("\n")
+        report = self.report("out.2.pftrace")
+        self.assertEqual((self.counts(report), report["capture"]["complete"]), ({"pair": 3}, True))
+
+    def test_the_programs_pid_will_do_before_it_has_used_cuda(self):
+        child = self.start("pid hear pairs:2", flags=["--capture", "manual"])
+        self.gpuprof("start", child.stdout.readline().strip())
+        child.communicate("\n")
+        self.assertEqual(self.counts(self.report("out.pftrace")), {"pair": 2})
+
+    def test_a_kill_ends_a_timed_window_at_once_and_its_file_is_finished(self):
+        for options in ({"bare": {"GPUPROF_CAPTURE": "manual"}},
+                        {"flags": ["--capture", "manual"]}):
+            child = self.start("mark:a say:up hear pairs:2 raise:9", **options)
+            self.expect(child, "up")
+            window = self.spawn(harness.GPUPROF, "start", child.pid, "--duration", "1h")
+            self.assertIn("recording", window.stderr.readline())
+            child.communicate("\n")
+            self.assertEqual(window.wait(harness.TIMEOUT_S), 0)
+            self.assertEqual(self.counts(self.report("out.pftrace")), {"pair": 2})
+            self.assert_nothing_left("out.pftrace")
+
+    def test_strict_judges_the_windows_that_were_closed(self):
+        for words, status in (("pairs:1", 0), ("fork pairs:1 raise:9 end", 1)):
+            child = self.start(f"say:up hear {words} say:done hear",
+                               flags=["--capture", "manual", "--strict"])
+            self.expect(child, "up")
+            self.gpuprof("start", child.pid)
+            self.go_on(child)
+            self.wait_until(lambda: child.stdout.readline() == "done\n", "the work is done")
+            self.gpuprof("stop", child.pid)
+            child.communicate("\n")
+            self.assertEqual(child.returncode, status)
+
+    def test_a_file_in_the_way_of_a_window_gets_a_cure_that_works(self):
+        child = self.spawn(harness.GPUPROF, "run", "--capture", "manual", "-o", "out.pftrace",
+                           SCRIPT, "say:up", "hear")
+        self.expect(child, "up")
+        (self.dir / "out.pftrace").write_text("precious")
+        self.assertIn("move it", self.gpuprof("start", child.pid, status=2).stderr)
+        (self.dir / "out.pftrace").rename(self.dir / "old")
+        self.gpuprof("start", child.pid)
+        child.communicate("\n")
+
+    def test_a_process_that_cannot_join_a_window_makes_it_incomplete(self):
+        child = self.start("mark:a fork mark:b say:up hear end", flags=["--capture", "manual"])
+        self.expect(child, "up")
+        (self.dir / "out.pftrace.parts").touch()
+        self.assertIn("1 of 2", self.gpuprof("start", child.pid).stderr)
+        child.communicate("\n")
+        self.assertFalse(self.report("out.pftrace")["capture"]["complete"])
+
     def test_a_stopped_process_can_be_saved(self):
         child = self.start("pairs:3 push:hung say:ready hear", bare={})
         self.expect(child, "ready")
@@ -110,6 +201,9 @@ class Manual(scripted.Case):
         shutil.copy(harness.GPUPROF, self.dir)
         done = self.call("./gpuprof", "start", child.pid, user=65534, status=2)
         self.assertIn("another user", done.stderr)
+        [table] = self.tmp.glob("*/gpuprof.table")
+        os.chown(table, 65534, -1)
+        self.assertIn("another user", self.gpuprof("start", child.pid, status=2).stderr)
         child.communicate("\n")
 
 

@@ -17,12 +17,20 @@ static void launch(const char *name)
         printf("cannot launch %s\n", name);
 }
 
+static void wait_for_file(void *path)
+{
+    while (access(path, F_OK) != 0)
+        usleep(1000);
+}
+
 static bool script_extra(const char *word, const char *value, long number)
 {
     if (is(word, "launch"))
         launch(value);
     else if (is(word, "sync"))
         cudaDeviceSynchronize();
+    else if (is(word, "host-wait")) /* the simulator runs the function inside this call */
+        cudaLaunchHostFunc(NULL, wait_for_file, (void *)value);
     else if (is(word, "reset"))
         cudaDeviceReset();
     else if (is(word, "malloc"))
