@@ -11,7 +11,7 @@
 /* What is worked out once for all events of one shape, in one segment. */
 struct shape {
     uint32_t iid;
-    uint32_t name_iid; /* 0 until it is needed */
+    uint32_t name_iid; /* of GPU work, its stage's; 0 until it is needed */
     uint64_t track;    /* likewise */
     struct lanes *lanes;
     bool grid_varies; /* else the interned kernel has the arguments that follow from the grid */
@@ -50,7 +50,6 @@ enum track_kind {
     TRACK_LONE,
     TRACK_ALLOCATIONS,
     TRACK_NOTES,
-    TRACK_MEMORY,
     TRACK_BANDWIDTH
 };
 

@@ -9,7 +9,6 @@
 enum {
     GROUP_COMPUTE = 6, /* the GPU Compute tab reads only counters of this group */
     BUILTIN_GROUP_COUNT = 8,
-    COUNTER_UNIT_BYTES = 3,
     OVERLAP_LIMIT = 8
 };
 
@@ -248,6 +247,21 @@ void draw_counters(struct drawing *drawing)
     add_sample(drawing, iid, event->end_ns, false);
 }
 
+void draw_memory_level(struct drawing *drawing)
+{
+    const struct event *event = drawing->event;
+    tracks_process(drawing);
+    Trace__GpuMemTotalEvent total = {
+        MESSAGE(gpu_mem_total_event),
+        .gpu_id = (uint32_t)catalog_gpu_id(drawing->process->machine, event->device),
+        .pid = (uint32_t)drawing->process->pid, .size = event->memory_level.bytes};
+    drawing->record->duration_ns = (uint64_t)(event->end_ns - event->start_ns);
+    drawing->record->has_duration_ns = drawing->record->duration_ns != 0;
+    Trace__TimedPacket packet = {MESSAGE(timed_packet), .gpu_mem_total_event = &total,
+                                 .record = drawing->record};
+    packets_add_timed(drawing->packets, &packet, event->start_ns);
+}
+
 static void add_value(struct drawing *drawing, uint64_t track, int64_t time_ns, double value)
 {
     Trace__TrackEvent event = {MESSAGE(track_event), .type = TRACK_COUNTER, .track_uuid = track,
@@ -256,29 +270,20 @@ static void add_value(struct drawing *drawing, uint64_t track, int64_t time_ns, 
     packets_add_timed(drawing->packets, &packet, time_ns);
 }
 
-static void describe_device_track(struct drawing *drawing, uint64_t uuid, const char *subject,
-                                  Trace__CounterDescriptor *counter)
+static void describe_bandwidth_track(struct drawing *drawing, uint64_t uuid)
 {
-    char name[64];
-    if (drawing->event->device == EVENT_NO_DEVICE)
-        snprintf(name, sizeof name, "GPU %s", subject);
-    else
-        snprintf(name, sizeof name, "GPU %u %s",
-                 catalog_device_index(drawing->catalog, drawing->event->device), subject);
-    tracks_describe(drawing, uuid, tracks_process(drawing), name, counter);
-}
-
-void draw_memory_level(struct drawing *drawing)
-{
+    static const char *const directions[COPY_DIRECTION_COUNT] = {
+        "host to device", "device to host", "device to device", "host to host", "peer to peer"};
     const struct event *event = drawing->event;
-    uint64_t track =
-        tracks_child_uuid(drawing->process->track, TRACK_KEY(TRACK_MEMORY, event->device));
-    Trace__CounterDescriptor counter = {MESSAGE(counter_descriptor),
-                                        WITH(unit, COUNTER_UNIT_BYTES)};
-    if (packets_is_new(drawing->packets, INTERNED_TRACK, track))
-        describe_device_track(drawing, track, "memory", &counter);
-    draw_record_only(drawing);
-    add_value(drawing, track, event->start_ns, (double)event->memory_level.bytes);
+    const char *direction = directions[event->copy.direction];
+    char name[64];
+    if (event->device == EVENT_NO_DEVICE)
+        snprintf(name, sizeof name, "GPU bandwidth, %s", direction);
+    else
+        snprintf(name, sizeof name, "GPU %u bandwidth, %s",
+                 catalog_device_index(drawing->catalog, event->device), direction);
+    Trace__CounterDescriptor counter = {MESSAGE(counter_descriptor), .unit_name = "GB/s"};
+    tracks_describe(drawing, uuid, tracks_process(drawing), name, &counter);
 }
 
 /* The latest copies of one bandwidth track. Those that overlap add up. */
@@ -301,9 +306,6 @@ static void add_rate_at(struct drawing *drawing, uint64_t track, const struct re
 
 void draw_bandwidth(struct drawing *drawing, double rate_gbps)
 {
-    static const char *const subjects[COPY_DIRECTION_COUNT] = {
-        "bandwidth, host to device", "bandwidth, device to host", "bandwidth, device to device",
-        "bandwidth, host to host", "bandwidth, peer to peer"};
     const struct event *event = drawing->event;
     uint64_t key =
         TRACK_KEY(TRACK_BANDWIDTH, (uint64_t)event->copy.direction << 32 | event->device);
@@ -313,9 +315,8 @@ void draw_bandwidth(struct drawing *drawing, double rate_gbps)
                                                   sizeof track, sizeof *recent, &added);
     if (!recent)
         return;
-    Trace__CounterDescriptor counter = {MESSAGE(counter_descriptor), .unit_name = "GB/s"};
     if (added)
-        describe_device_track(drawing, track, subjects[event->copy.direction], &counter);
+        describe_bandwidth_track(drawing, track);
 
     struct recent_copy *oldest = recent->copies;
     for (size_t i = 1; i < OVERLAP_LIMIT; i++)

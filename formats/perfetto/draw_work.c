@@ -4,14 +4,8 @@
 
 #include "base/hash.h"
 #include "base/macros.h"
+#include "base/text.h"
 #include "formats/perfetto/draw.h"
-
-enum stage {
-    STAGE_KERNEL = 1,
-    STAGE_COPY,
-    STAGE_MEMSET,
-    STAGE_END
-};
 
 enum {
     API_CUDA = 4,
@@ -22,7 +16,8 @@ static void add_specification(struct packets *packets, uint64_t iid, const char 
                               uint32_t category)
 {
     Trace__GpuSpecification specification = {MESSAGE(gpu_specification), .iid = iid,
-                                             .name = (char *)name, UNLESS_ZERO(category, category)};
+                                             .name = BYTES(name, text_fit(name, EVENT_TEXT_LIMIT)),
+                                             UNLESS_ZERO(category, category)};
     Trace__GpuSpecification *list = &specification;
     Trace__InternedData data = {MESSAGE(interned_data), .n_gpu_specifications = 1,
                                 .gpu_specifications = &list};
@@ -34,15 +29,25 @@ static uint64_t context_iid(const struct event *event)
     return (uint64_t)event->process + 1;
 }
 
-/* Once for each shape: the stages, and the context, which tells Perfetto the process. */
-static void intern_basics(struct drawing *drawing)
+/* Every version of Perfetto names a slice after its stage, so each name is a stage. */
+static uint32_t intern_stage(struct drawing *drawing, const char *name)
 {
     struct packets *packets = drawing->packets;
-    if (packets_is_new(packets, INTERNED_QUEUE, STAGE_KERNEL)) {
-        add_specification(packets, STAGE_KERNEL, "Kernel", CATEGORY_COMPUTE);
-        add_specification(packets, STAGE_COPY, "Memcpy", 0);
-        add_specification(packets, STAGE_MEMSET, "Memset", 0);
+    bool added, kernel = drawing->event->kind == EVENT_KERNEL;
+    uint32_t *iid = packets_intern(packets, kernel ? INTERNED_KERNEL : INTERNED_TRANSFER, name,
+                                   text_fit(name, EVENT_TEXT_LIMIT), sizeof *iid, &added);
+    if (iid && added) {
+        *iid = ++packets->last_iid;
+        add_specification(packets, *iid, name, kernel ? CATEGORY_COMPUTE : 0);
     }
+    return iid ? *iid : 0;
+}
+
+/* Once for each shape: its stage, and the context, which tells Perfetto the process. */
+static void intern_basics(struct drawing *drawing, const char *name)
+{
+    struct packets *packets = drawing->packets;
+    drawing->shape->name_iid = intern_stage(drawing, name);
     if (!packets_is_new(packets, INTERNED_CONTEXT, drawing->event->process))
         return;
     tracks_process(drawing);
@@ -59,7 +64,8 @@ static uint64_t intern_queue(struct drawing *drawing)
     const char *given = catalog_stream_name(drawing->catalog, event);
     uint64_t hash = hash_mix(hash_mix(drawing->process->track + event->stream) +
                              (given ? hash_bytes(given, strlen(given)) : 0));
-    uint64_t iid = STAGE_END + (hash >> 30);
+    /* Queues and stages share their ids; the stages' fit 32 bits. */
+    uint64_t iid = UINT64_C(1) << 32 | hash >> 29;
     if (!packets_is_new(drawing->packets, INTERNED_QUEUE, iid))
         return iid;
 
@@ -73,8 +79,7 @@ static uint64_t intern_queue(struct drawing *drawing)
     return iid;
 }
 
-static void add_work(struct drawing *drawing, enum stage stage, Trace__KernelLaunch *launch,
-                     struct args *args)
+static void add_work(struct drawing *drawing, Trace__KernelLaunch *launch, struct args *args)
 {
     const struct event *event = drawing->event;
     args_unless_zero(args, ARG_GRAPH, event_graph(event)->id);
@@ -87,9 +92,8 @@ static void add_work(struct drawing *drawing, enum stage stage, Trace__KernelLau
         .context = context_iid(event),
         .gpu_id = catalog_gpu_id(drawing->process->machine, event->device),
         .hw_queue_iid = intern_queue(drawing),
-        .stage_iid = stage,
-        UNLESS_ZERO(kernel_iid, stage == STAGE_KERNEL ? drawing->shape->iid : 0),
-        .name_iid = drawing->shape->name_iid,
+        .stage_iid = drawing->shape->name_iid,
+        UNLESS_ZERO(kernel_iid, event->kind == EVENT_KERNEL ? drawing->shape->iid : 0),
         .launch = launch,
     };
     Trace__TimedPacket packet = {MESSAGE(timed_packet), .gpu_render_stage_event = &work,
@@ -171,8 +175,7 @@ static void intern_kernel(struct drawing *drawing)
     const struct event *process = drawing->process->description;
     const char *name = event->name ? event->name : "kernel";
     const char *demangled = catalog_demangle(drawing->catalog, name);
-    intern_basics(drawing);
-    drawing->shape->name_iid = packets_name(drawing->packets, demangled);
+    intern_basics(drawing, demangled);
 
     struct args args;
     args_start(&args, true);
@@ -217,18 +220,16 @@ void draw_kernel(struct drawing *drawing)
     Trace__Dim3 grid = dim3(event->kernel.grid), block = dim3(event->kernel.block);
     Trace__KernelLaunch launch = {MESSAGE(kernel_launch), .grid_size = &grid,
                                   .workgroup_size = &block};
-    add_work(drawing, STAGE_KERNEL, &launch, &args);
+    add_work(drawing, &launch, &args);
 }
 
 /* Returns the rate in GB/s, or 0 if no time passed. */
-static double add_transfer(struct drawing *drawing, enum stage stage, const char *name,
-                           uint64_t bytes, struct args *args)
+static double add_transfer(struct drawing *drawing, const char *name, uint64_t bytes,
+                           struct args *args)
 {
     const struct event *event = drawing->event;
-    if (!drawing->shape->name_iid) {
-        intern_basics(drawing);
-        drawing->shape->name_iid = packets_name(drawing->packets, name);
-    }
+    if (!drawing->shape->name_iid)
+        intern_basics(drawing, name);
     int64_t duration_ns = event->end_ns - event->start_ns;
     double rate_gbps = duration_ns ? rounded((double)bytes / (double)duration_ns) : 0;
     describe_place(drawing, args);
@@ -236,7 +237,7 @@ static double add_transfer(struct drawing *drawing, enum stage stage, const char
     if (duration_ns)
         args_real(args, ARG_BANDWIDTH, rate_gbps);
     Trace__KernelLaunch launch = {MESSAGE(kernel_launch)};
-    add_work(drawing, stage, &launch, args);
+    add_work(drawing, &launch, args);
     return rate_gbps;
 }
 
@@ -259,7 +260,7 @@ void draw_copy(struct drawing *drawing)
                       catalog_device_index(drawing->catalog, copy->destination_device));
     }
     const char *name = names[MIN(copy->direction, COPY_UNKNOWN)];
-    double rate_gbps = add_transfer(drawing, STAGE_COPY, name, copy->bytes, &args);
+    double rate_gbps = add_transfer(drawing, name, copy->bytes, &args);
     if (rate_gbps > 0 && copy->direction < COPY_DIRECTION_COUNT)
         draw_bandwidth(drawing, rate_gbps);
 }
@@ -272,5 +273,5 @@ void draw_memset(struct drawing *drawing)
     args_unsigned(&args, ARG_VALUE, fill->value);
     args_text(&args, ARG_MEMORY, event_memory_kind_name(fill->memory));
     args_unsigned(&args, ARG_ASYNC, fill->async);
-    add_transfer(drawing, STAGE_MEMSET, "Memset", fill->bytes, &args);
+    add_transfer(drawing, "Memset", fill->bytes, &args);
 }

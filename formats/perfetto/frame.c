@@ -64,11 +64,11 @@ bool frame_parse(struct wire block, struct frame *frame)
             frame->compressed = field.bytes;
         if (!read)
             return false;
-        if (field.tag == WIRE_TAG(1901, WIRE_VARINT))
+        if (field.tag == WIRE_TAG(2041, WIRE_VARINT))
             frame->version = field.number;
-        else if (field.tag == WIRE_TAG(1902, WIRE_FIXED32))
+        else if (field.tag == WIRE_TAG(2042, WIRE_FIXED32))
             frame->checksum = (uint32_t)field.number;
-        else if (field.tag == WIRE_TAG(1903, WIRE_BYTES))
+        else if (field.tag == WIRE_TAG(2043, WIRE_BYTES))
             frame->mark = field.bytes;
     }
     return whole && wire_size(frame->compressed);

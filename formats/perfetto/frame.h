@@ -8,7 +8,7 @@
 #include "formats/perfetto/wire.h"
 
 /* The header's first field as it is in the file, by which a block is recognised and found. */
-#define FRAME_SIGNATURE "\xe2\x76\x07gpuprof"
+#define FRAME_SIGNATURE "\xc2\x7f\x07gpuprof"
 
 enum {
     FRAME_SIGNATURE_SIZE = sizeof FRAME_SIGNATURE - 1,

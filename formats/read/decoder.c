@@ -310,7 +310,7 @@ static int read_state(struct decoder *decoder, const struct wire_field *field, s
     give_up_slice(decoder);
     if (field->tag == NESTED(12))
         return read_interned_data(decoder, field->bytes, error);
-    if (field->tag == NESTED(1905))
+    if (field->tag == NESTED(2045))
         return read_shape(decoder, field->bytes, error);
     if (field->number != decoder->segment)
         forget_interned(decoder);
@@ -339,12 +339,12 @@ static int read_packet(struct decoder *decoder, struct wire message, struct erro
         case NUMBER(58):
             packet.clock = field.number;
             break;
-        case NESTED(1904):
+        case NESTED(2044):
             packet.record = field.bytes;
             break;
         case NESTED(12):
-        case NESTED(1905):
-        case NUMBER(1906):
+        case NESTED(2045):
+        case NUMBER(2046):
             if (read_state(decoder, &field, error) != 0)
                 return -1;
             break;

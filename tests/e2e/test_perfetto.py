@@ -13,6 +13,10 @@ SLICES = """select s.name, ts, dur, depth, coalesce(t.name, thread.name), tid
     where ts < 3000 order by ts"""
 ARROWS = """select count(*), sum(work.ts - call.ts = 20) from flow
     join slice call on call.id = slice_out join gpu_slice work on work.id = slice_in"""
+MEMORY = """select pid, extract_arg(dimension_arg_set_id, 'gpu'), ts, value from counter
+    join counter_track t on t.id = track_id
+    join process on upid = extract_arg(dimension_arg_set_id, 'upid')
+    where t.name = 'GPU Memory' order by ts"""
 KERNEL = "void scale<float>(float*, int)"
 
 
@@ -36,8 +40,8 @@ class Scenes(harness.Case):
         self.assertEqual({key: dict(rows).get(key) for key in expected}, expected)
 
     def check_joined(self, trace):
-        (slices, arrows, gpus, processes, streams, values, config, kernel, varied, copy, failed,
-         step) = self.sql(
+        (slices, arrows, gpus, processes, streams, values, memory, config, kernel, varied, copy,
+         failed, step) = self.sql(
             trace, SLICES, ARROWS,
             "select gpu, name, architecture from gpu order by gpu",
             "select pid, name from process where pid order by pid",
@@ -46,7 +50,8 @@ class Scenes(harness.Case):
                join track t on t.id = s.track_id where s.name glob 'void*' group by t.id
                order by pid""",
             """select t.name, ts, value from counter c join counter_track t on t.id = track_id
-               where c.id in (select max(id) from counter group by track_id, ts) order by 1, 2""",
+               where c.id in (select max(id) from counter group by track_id, ts)
+               and unit = 'GB/s' order by 1, 2""", MEMORY,
             "select str_value from metadata where name = 'trace_config_pbtxt'",
             args_of("ts = 1120"), args_of("ts = 6920 and name glob 'void*' and depth = 0 and "
                                           "extract_arg(arg_set_id, 'process_id') = 100"),
@@ -75,8 +80,8 @@ class Scenes(harness.Case):
         down, up = "GPU 0 bandwidth, device to host", "GPU 0 bandwidth, host to device"
         self.assertEqual(values, [
             (down, 2200, 2), (down, 2300, 0),
-            (up, 2000, 10), (up, 2050, 15), (up, 2100, 5), (up, 2150, 0),
-            ("GPU 0 memory", 1900, 4096), ("GPU 1 memory", 1950, 512)])
+            (up, 2000, 10), (up, 2050, 15), (up, 2100, 5), (up, 2150, 0)])
+        self.assertEqual(memory, [(100, 0, 1900, 4096), (100, 1, 1950, 512)])
         self.assertEqual(config, [("duration_ms: 42",)])
         self.assert_holds(kernel, {
             "render_stage_category": 2, "kernel_name": "_Z5scaleIfEvPT_i",
@@ -174,9 +179,8 @@ class Imports(harness.Case):
         (self.dir / "step.json").write_text(kineto(memory(1, 512, 1512), memory(2, -512, 1000)))
         self.gpuprof("convert", "step.json")
         self.gpuprof("convert", "step.pftrace", "-o", "again.pftrace")
-        rows, = self.sql("again.pftrace", """select name, ts, value from counter
-            join counter_track t on t.id = track_id order by ts""")
-        self.assertEqual(rows, [("GPU 0 memory", 1000, 1512), ("GPU 0 memory", 2000, 1000)])
+        rows, = self.sql("again.pftrace", MEMORY)
+        self.assertEqual(rows, [(5, 0, 1000, 1512), (5, 0, 2000, 1000)])
 
     def test_ranks_with_one_pid_and_no_host_stay_apart(self):
         for name in "a", "b":
