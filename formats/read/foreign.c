@@ -15,7 +15,8 @@
 struct foreign_thread {
     uint64_t key;
     uint32_t process, tid;
-    bool occurred, backward;
+    bool occurred, backward, has_rank;
+    int32_t rank;
     char name[128];
     UT_hash_handle hh;
 };
@@ -117,6 +118,15 @@ int foreign_name(struct foreign *foreign, uint32_t process, uint32_t tid, const 
     return 0;
 }
 
+void foreign_rank(struct foreign *foreign, uint32_t process, int32_t rank)
+{
+    struct foreign_thread *found = foreign_find(foreign, process, 0);
+    if (found) {
+        found->has_rank = true;
+        found->rank = rank;
+    }
+}
+
 static int foreign_describe_thread(const struct foreign *foreign,
                                    const struct foreign_thread *thread)
 {
@@ -153,6 +163,8 @@ int foreign_finish(struct foreign *foreign, const struct event_process *common,
         };
         if (!common->pid)
             events[0].process_info.pid = (int32_t)item->process;
+        if (item->has_rank)
+            events[0].process_info.rank = item->rank;
         for (size_t i = 0; i < COUNT_OF(events); i++) {
             events[i].process = item->process;
             events[i].device = EVENT_NO_DEVICE;

@@ -36,6 +36,8 @@ int foreign_note(struct foreign *foreign, enum note_level level, const char *for
 bool foreign_has_process(const struct foreign *foreign, uint32_t process);
 /* Names a thread, or with tid 0 a process, whether or not it has occurred yet. Copies `name`. */
 int foreign_name(struct foreign *foreign, uint32_t process, uint32_t tid, const char *name);
+/* Gives a rank of its own to a process that has occurred. */
+void foreign_rank(struct foreign *foreign, uint32_t process, int32_t rank);
 
 /*
  * Describes and ends every process and thread that occurred. A process's number is its pid, unless

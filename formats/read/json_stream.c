@@ -10,7 +10,8 @@
 
 enum {
     CHUNK_SIZE = 1 << 17,
-    SNIFF_SIZE = 64
+    SNIFF_SIZE = 64,
+    BROKEN_VALUE_LIMIT = 4096
 };
 
 #define SPACES " \t\r\n"
@@ -208,6 +209,49 @@ static const char *slip_end(const char *start, const char *at, const char *end)
     return word < at && alone ? after : NULL;
 }
 
+/* Whether a comma or a brace at `at` ends an object's member, and is not text in a string. */
+static bool ends_member(const char *at, const char *end)
+{
+    const char *next = skip(at + 1, end, SPACES);
+    if (*at == '}')
+        return next == end || is_one_of(*next, ",]}");
+    if (*at != ',' || next == end || *next != '"')
+        return false;
+    const char *quote = memchr(next + 1, '"', (size_t)(end - next - 1));
+    next = quote ? skip(quote + 1, end, SPACES) : end;
+    return next < end && *next == ':';
+}
+
+/*
+ * The end of a value that is not JSON. NULL where more than that value may be broken: at another
+ * key or object, or at the zeros that a lost block leaves.
+ */
+static const char *broken_value_end(const char *at, const char *end)
+{
+    for (const char *start = at; at < end && !ends_member(at, end); at++) {
+        const char *next = *at == '"' ? skip(at + 1, end, SPACES) : end;
+        if (!*at || *at == '{' || (next < end && *next == ':') || at - start > BROKEN_VALUE_LIMIT)
+            return NULL;
+    }
+    return at;
+}
+
+/* Goes on after a slip just before `at`, and returns where; NULL if the error is no slip. */
+static const char *parser_pass_slip(struct parser *parser, const char *start, const char *at,
+                                    const char *end)
+{
+    unsigned depth = parser->depth;
+    const char *next = depth ? slip_end(start, at, end) : NULL;
+    if (!next && parser->stream->value_unused) {
+        while (depth && !parser->is_object[depth - 1])
+            depth--;
+        next = depth ? broken_value_end(MAX(at - 1, start), end) : NULL;
+    }
+    if (next)
+        parser_restart(parser, depth, "0 ");
+    return next;
+}
+
 /* Each of the next two returns where it stopped. */
 static const char *parser_read(struct parser *parser, const char *start, const char *end)
 {
@@ -219,11 +263,9 @@ static const char *parser_read(struct parser *parser, const char *start, const c
         return end;
 
     const char *at = start + yajl_get_bytes_consumed(parser->yajl);
-    const char *next = parser->depth ? slip_end(start, at, end) : NULL;
-    if (next) {
-        parser_restart(parser, parser->depth, "0 ");
+    const char *next = parser_pass_slip(parser, start, at, end);
+    if (next)
         return next;
-    }
     struct json_stream *stream = parser->stream;
     if (stream->flaw_count++ == 0)
         stream->first_flaw_offset = parser->offset + (uint64_t)(at - parser->text);

@@ -41,6 +41,8 @@ struct json_stream {
      */
     unsigned record_depth;
     const char *record_key; /* with its quotes */
+    /* `take` sets this while it has no use for the value at hand. Bad syntax there is no flaw. */
+    bool value_unused;
 
     uint64_t flaw_count;        /* places with bad syntax */
     uint64_t first_flaw_offset; /* in bytes of UTF-8 */

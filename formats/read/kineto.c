@@ -81,6 +81,7 @@ static const struct field {
     {IN_ARGUMENTS, "inContext", FIELD_NUMBER, KINETO_CONTEXT},
     {IN_ARGUMENTS, "stream", FIELD_NUMBER, KINETO_STREAM},
     {IN_ARGUMENTS, "correlation", FIELD_NUMBER, KINETO_CORRELATION},
+    {IN_ARGUMENTS, "cbid", FIELD_NUMBER, KINETO_CALLBACK},
     {IN_ARGUMENTS, "registers per thread", FIELD_NUMBER, KINETO_REGISTERS},
     {IN_ARGUMENTS, "shared memory", FIELD_NUMBER, KINETO_SHARED_BYTES},
     {IN_ARGUMENTS, "grid", FIELD_TRIPLE, KINETO_GRID},
@@ -239,10 +240,14 @@ static int kineto_store_metric(struct kineto *kineto, const struct json_token *t
     return kineto_record_add_value(&kineto->trace, &kineto->record, kineto->metric, value);
 }
 
-/* Flows are a third of a trace's events, and say nothing that correlations do not. */
-static bool is_flow(const struct kineto_record *record)
+/*
+ * Flows are a third of a trace's events, and say nothing that correlations do not. Python frames
+ * can be most of the rest, and PyTorch writes their names without escaping them.
+ */
+static bool is_ignored(const struct kineto_record *record)
 {
-    return record->words[KINETO_PHASE][0] == 's' || record->words[KINETO_PHASE][0] == 'f';
+    return record->words[KINETO_PHASE][0] == 's' || record->words[KINETO_PHASE][0] == 'f' ||
+           strcmp(record->words[KINETO_CATEGORY], "python_function") == 0;
 }
 
 static int kineto_store(struct kineto *kineto, struct level *level, const struct json_token *token)
@@ -261,7 +266,7 @@ static int kineto_store(struct kineto *kineto, struct level *level, const struct
         break;
     case FIELD_WORD:
         token_copy(token, kineto->record.words[field->slot], KINETO_WORD_SIZE);
-        if (field->slot == KINETO_PHASE && is_flow(&kineto->record))
+        if (level->place == IN_EVENT && is_ignored(&kineto->record))
             level->place = IN_IGNORED_EVENT;
         break;
     case FIELD_NAME:
@@ -348,12 +353,14 @@ static int kineto_take(void *context, const struct json_token *token, struct err
     switch (token->type) {
     case JSON_KEY:
         level->field = kineto_find_field(kineto, level->place, token);
+        kineto->json.value_unused = !level->field;
         return 0;
     case JSON_OBJECT:
     case JSON_ARRAY:
         kineto_open(kineto, token);
         return 0;
     case JSON_CLOSE:
+        kineto->json.value_unused = !level->field;
         return kineto_close(kineto, token->depth);
     default:
         return level->field ? kineto_store(kineto, level, token) : 0;

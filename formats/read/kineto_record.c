@@ -10,7 +10,10 @@
 
 enum {
     TORCH_DEVICE_CUDA = 1,
-    CUDA_OUT_OF_MEMORY = 2
+    CUDA_OUT_OF_MEMORY = 2,
+    /* CUPTI's callback ids. */
+    CALLBACK_LAUNCH_EX = 430,
+    CALLBACK_LAUNCH_EX_PER_THREAD = 431
 };
 
 struct kineto_metric {
@@ -123,8 +126,13 @@ static enum call_role role_of_hip_call(const char *name)
 static bool build_call(struct kineto_trace *trace, const struct kineto_record *record,
                        struct event *event)
 {
-    event->call.role = text_starts_with(record->name, "hip") ? role_of_hip_call(record->name)
-                                                             : call_role_of(record->name);
+    /* Kineto calls INVALID what is newer than its table of names; this one launches kernels. */
+    uint32_t callback = record_u32(record, KINETO_CALLBACK);
+    if (strcmp(event->name, "INVALID") == 0 &&
+        (callback == CALLBACK_LAUNCH_EX || callback == CALLBACK_LAUNCH_EX_PER_THREAD))
+        event->name = "cudaLaunchKernelExC";
+    event->call.role = text_starts_with(event->name, "hip") ? role_of_hip_call(event->name)
+                                                            : call_role_of(event->name);
     return place_on_thread(trace, record, event);
 }
 

@@ -207,6 +207,14 @@ static int take_name(void *context, sqlite3_stmt *row)
     return foreign_name(&nsys->foreign, nsys_pid(row, 0), nsys_tid(row, 0), nsys_text(row, 1));
 }
 
+static int take_rank(void *context, sqlite3_stmt *row)
+{
+    struct nsys *nsys = context;
+    if (nsys_has(row, 1) && nsys_u32(row, 1) <= INT32_MAX)
+        foreign_rank(&nsys->foreign, nsys_pid(row, 0), sqlite3_column_int(row, 1));
+    return 0;
+}
+
 static int take_stream_name(void *context, sqlite3_stmt *row)
 {
     struct nsys *nsys = context;
@@ -236,6 +244,7 @@ static int take_diagnostic(void *context, sqlite3_stmt *row)
 static const struct nsys_query description_queries[] = {
     {"TARGET_INFO_GPU", GPU_COLUMNS, NULL, take_gpu},
     {"TARGET_INFO_CUDA_GPU", GPU_COLUMNS, NULL, take_gpu},
+    {"MPI_RANKS", "globalTid rank", NULL, take_rank},
     {"PROCESSES", "globalPid name", NULL, take_name},
     /* The last name holds, and that of the least priority number is the user's own. */
     {"ThreadNames", "globalTid @nameId priority", "3 DESC", take_name},

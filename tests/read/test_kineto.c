@@ -185,11 +185,68 @@ END_TEST
 
 START_TEST(an_event_with_bad_syntax_is_skipped_and_told)
 {
-    struct imported trace = import_text(
-        TRACE(GOOD "," KERNEL("\"args\": {\"file\": \"say \"hi\"\n\"}") "," KERNEL("\"ts\": 9")));
-    ck_assert_uint_eq(imported_count(&trace, EVENT_KERNEL), 2);
-    ck_assert_int_eq(imported_event(&trace, EVENT_KERNEL, 1)->start_ns, 9000);
+    static const char *const faults[] = {
+        "\"ts\": 5, \"name\": \"say \"hi\"\n\"", "\"ts\": 5, \"dur\": 2,5",
+        "\"ts\": 5, \"id\": 1 \"dur\": 2", "\"ts\": 5, \"id\": 1, dur\": 2"};
+    for (size_t i = 0; i < COUNT_OF(faults); i++) {
+        char text[512];
+        snprintf(text, sizeof text, TRACE(GOOD "," KERNEL("%s") "," KERNEL("\"ts\": 9")),
+                 faults[i]);
+        struct imported trace = import_text(text);
+        ck_assert_uint_eq(imported_count(&trace, EVENT_KERNEL), 2);
+        ck_assert_int_eq(imported_event(&trace, EVENT_KERNEL, 1)->start_ns, 9000);
+        ck_assert_int_eq(imported_event(&trace, EVENT_NOTE, 0)->note.level, NOTE_DAMAGE);
+    }
+}
+END_TEST
+
+/* Releases of PyTorch have written each of these. */
+START_TEST(bad_syntax_in_a_value_that_is_not_used_loses_nothing)
+{
+    enum {
+        COUNT = 3000
+    };
+    static const char *const values[] = {"7,757576",          "",
+                                         "\"C:\\src\\a.py\"", "\"f(\"a\", \"b\")\n\"",
+                                         "\"\x01\"",          "[[1, 2 3], [4]]"};
+    struct buffer text = {0};
+    buffer_add_text(&text, "{\"traceName\": \"C:\\logs\\a.json\", \"traceEvents\": [");
+    for (size_t i = 0; i < COUNT; i++) {
+        const char *value = values[i % COUNT_OF(values)];
+        buffer_printf(&text,
+                      "{\"ph\": \"X\", \"cat\": \"python_function\", \"name\": %s, \"ts\": 1},",
+                      value);
+        buffer_printf(&text,
+                      KERNEL("\"args\": {\"a\": %s, \"grid\": [7], \"b\": %s}, \"ts\": 4") ",",
+                      value, value);
+    }
+    buffer_add_text(&text, GOOD "]}");
+    struct imported trace = import_bytes(text.data, text.size);
+    buffer_free(&text);
+    ck_assert_uint_eq(imported_count(&trace, EVENT_NOTE), 0);
+    ck_assert_uint_eq(imported_count(&trace, EVENT_KERNEL), COUNT + 1);
+    for (size_t i = 0; i < COUNT; i++) {
+        const struct event *kernel = imported_event(&trace, EVENT_KERNEL, i);
+        ck_assert(kernel->start_ns == 4000 && kernel->kernel.grid[0] == 7);
+    }
+}
+END_TEST
+
+START_TEST(a_lost_block_is_damage_even_in_a_value_that_is_not_used)
+{
+    static const char text[] = TRACE(GOOD "," KERNEL("\"note\": \"a\0\0\0\0b\", \"ts\": 2"));
+    struct imported trace = import_bytes(text, sizeof text - 1);
     ck_assert_int_eq(imported_event(&trace, EVENT_NOTE, 0)->note.level, NOTE_DAMAGE);
+}
+END_TEST
+
+START_TEST(a_launch_that_kineto_could_not_name_is_known_by_its_number)
+{
+    struct imported trace =
+        import_text(TRACE("{\"ph\":\"X\",\"cat\":\"cuda_runtime\",\"name\":\"INVALID\",\"ts\":1,"
+                          "\"args\":{\"cbid\":430}}"));
+    ck_assert_str_eq(imported_event(&trace, EVENT_CALL, 0)->name, "cudaLaunchKernelExC");
+    ck_assert_int_eq(imported_event(&trace, EVENT_CALL, 0)->call.role, CALL_LAUNCH);
 }
 END_TEST
 
@@ -262,6 +319,9 @@ SUITE(a_kernel_keeps_its_nanoseconds_and_its_launch, copies_waits_and_overheads_
       impossible_times_are_counted_and_zero_times_are_untimed,
       bare_words_and_trailing_commas_lose_nothing_wherever_they_fall,
       an_event_with_bad_syntax_is_skipped_and_told,
+      bad_syntax_in_a_value_that_is_not_used_loses_nothing,
+      a_lost_block_is_damage_even_in_a_value_that_is_not_used,
+      a_launch_that_kineto_could_not_name_is_known_by_its_number,
       a_file_cut_anywhere_gives_the_events_before_the_cut, byte_order_marks_and_utf16_read_the_same,
       other_json_and_json_past_the_limits_are_refused,
       a_protobuf_packet_that_looks_like_a_bracket_is_not_json)

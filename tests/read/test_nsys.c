@@ -114,6 +114,15 @@ START_TEST(each_process_has_its_own_device_numbers)
 }
 END_TEST
 
+START_TEST(an_mpi_process_has_its_rank)
+{
+    struct imported trace =
+        import_session("CREATE TABLE MPI_RANKS AS SELECT 50 << 24 | 51 globalTid, 6 rank");
+    ck_assert_int_eq(imported_event(&trace, EVENT_PROCESS, 0)->process_info.rank, -1);
+    ck_assert_int_eq(imported_event(&trace, EVENT_PROCESS, 1)->process_info.rank, 6);
+}
+END_TEST
+
 START_TEST(a_graph_without_nodes_is_one_kernel_and_a_warning)
 {
     struct imported trace = import_session(
@@ -179,7 +188,8 @@ SUITE(a_nested_call_is_shown_once_and_keeps_its_work, a_failure_is_named_and_not
       work_memory_and_waits_keep_their_details,
       ranges_have_their_domain_category_and_registered_name,
       an_open_range_on_the_machines_clock_is_brought_into_the_session,
-      each_process_has_its_own_device_numbers, a_graph_without_nodes_is_one_kernel_and_a_warning,
+      each_process_has_its_own_device_numbers, an_mpi_process_has_its_rank,
+      a_graph_without_nodes_is_one_kernel_and_a_warning,
       views_and_computed_columns_of_the_file_do_not_run,
       a_file_cut_short_gives_the_rows_before_the_cut, a_gzipped_export_reads_the_same,
       another_database_is_refused_with_the_export_command)
