@@ -197,9 +197,10 @@ static struct finding advice_small_grids(struct inquiry *inquiry)
     const struct findings *findings = inquiry->findings;
     if (!findings->small_grid_kernel)
         return (struct finding){0};
-    buffer_printf(&inquiry->evidence, "%s %s left half of the SMs or more empty, above all ",
+    buffer_printf(&inquiry->evidence, "%s %s left half of the SMs or more empty%s",
                   COUNT(findings->small_grids.count),
-                  advice_plural(findings->small_grids.count, "launch", "launches"));
+                  advice_plural(findings->small_grids.count, "launch", "launches"),
+                  advice_plural(findings->small_grids.count, ": ", ", above all "));
     advice_add_name(&inquiry->evidence, findings->small_grid_kernel);
     buffer_printf(&inquiry->evidence, " with at most %" PRId64 " %s for %" PRId64 " SMs.",
                   findings->small_grid_blocks,

@@ -133,22 +133,38 @@ struct kernel_row *kernels_row(struct sweep *sweep, const struct event *event)
     return alias->row;
 }
 
-/* Counts only the time for which no earlier kernel shares the GPU with it. */
+static void kernels_judge_grid(struct sweep *sweep, struct device *device)
+{
+    struct small_grid grid = device->small_grid;
+    int64_t alone_ns = grid.alone_ns + MAX(interval_ns(grid.rest), 0);
+    device->small_grid = (struct small_grid){0};
+    if (!grid.kernel || alone_ns < SMALL_GRID_LEAST_NS)
+        return;
+    int64_t wasted_ns = (int64_t)((double)alone_ns * (1 - (double)grid.blocks / device->sm_count));
+    finding_add(&sweep->findings.small_grids, wasted_ns, 0);
+    amount_add(&grid.kernel->wasted_ns, wasted_ns);
+    grid.kernel->wasted_blocks = MAX(grid.kernel->wasted_blocks, grid.blocks);
+    grid.kernel->wasted_sm_count = device->sm_count;
+}
+
+/* Counts only the time for which no other kernel shares the GPU with it. */
 static void kernels_check_grid(struct sweep *sweep, const struct event_kernel *kernel,
                                const struct work *work)
 {
-    struct kernel_row *row = work->kernel;
-    double blocks = (double)kernel->grid[0] * kernel->grid[1] * kernel->grid[2];
-    uint32_t sm_count = work->device->sm_count;
-    int64_t alone_ns =
-        work->time.end_ns - MAX(work->time.start_ns, work->device->cover.until_ns[COVER_COMPUTE]);
-    if (row->collective || blocks < 1 || 2 * blocks > sm_count || alone_ns < SMALL_GRID_LEAST_NS)
+    struct device *device = work->device;
+    struct small_grid *running = &device->small_grid;
+    running->alone_ns +=
+        MAX(MIN(work->time.start_ns, running->rest.end_ns) - running->rest.start_ns, 0);
+    running->rest.start_ns = MAX(running->rest.start_ns, work->time.end_ns);
+    if (work->time.end_ns <= device->cover.until_ns[COVER_COMPUTE])
         return;
-    int64_t wasted_ns = (int64_t)((double)alone_ns * (1 - blocks / sm_count));
-    finding_add(&sweep->findings.small_grids, wasted_ns, 0);
-    amount_add(&row->wasted_ns, wasted_ns);
-    row->wasted_blocks = MAX(row->wasted_blocks, (int64_t)blocks);
-    row->wasted_sm_count = sm_count;
+    kernels_judge_grid(sweep, device);
+    double blocks = (double)kernel->grid[0] * kernel->grid[1] * kernel->grid[2];
+    int64_t alone_from_ns = MAX(work->time.start_ns, device->cover.until_ns[COVER_COMPUTE]);
+    if (blocks >= 1 && 2 * blocks <= device->sm_count)
+        *running = (struct small_grid){.kernel = work->kernel,
+                                       .blocks = (int64_t)blocks,
+                                       .rest = {alone_from_ns, work->time.end_ns}};
 }
 
 void kernels_add(struct sweep *sweep, const struct event *event, const struct work *work)
@@ -165,7 +181,7 @@ void kernels_add(struct sweep *sweep, const struct event *event, const struct wo
         return;
     }
     spread_add(&row->time, interval_ns(work->time), &sweep->budget);
-    if (work->device)
+    if (work->device && !row->collective)
         kernels_check_grid(sweep, kernel, work);
 }
 
@@ -220,6 +236,9 @@ static void kernels_finish_findings(struct sweep *sweep)
 {
     struct findings *findings = &sweep->findings;
     int64_t most_ns = 0;
+    for (size_t i = 0; i < sweep->device_capacity; i++)
+        if (sweep->devices[i])
+            kernels_judge_grid(sweep, sweep->devices[i]);
     NAMES_EACH (struct kernel_row, row, sweep->kernels->rows) {
         if (row->wasted_ns > most_ns) {
             most_ns = row->wasted_ns;

@@ -47,6 +47,13 @@ struct lane {
     int64_t bytes[LEDGER_COUNT], reserved_bytes;
 };
 
+/* The running kernel, if its grid is too small; it is judged once nothing more can overlap it. */
+struct small_grid {
+    struct kernel_row *kernel; /* or NULL */
+    int64_t blocks, alone_ns;
+    struct interval rest; /* the part that no kernel has shared so far */
+};
+
 struct device {
     uint32_t index, sm_count;
     double link_peak_gbps, memory_peak_gbps;
@@ -55,6 +62,7 @@ struct device {
     bool hidden;                        /* by --device */
     bool read_back;                     /* its latest work was a copy to the host */
     struct cover cover;
+    struct small_grid small_grid;
     struct series activity[COVER_LAYERS];
     struct series memory[LEDGER_COUNT];
     int64_t peak_bytes[LEDGER_COUNT];

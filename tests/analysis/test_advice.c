@@ -237,6 +237,26 @@ static void play_grid(bool faulty)
     scene_kernel("reduce", 0, 1000)->kernel.grid[0] = faulty ? 25 : 100;
 }
 
+/* Four small kernels in four streams fill the GPU together; only 20 us of the first are alone. */
+static void play_streams(bool faulty)
+{
+    for (int64_t i = 0; i < 4; i++)
+        scene_kernel("part", faulty ? 1000 * i : 20 * !!i, 1000)->kernel.grid[0] = 25;
+}
+
+static void play_interrupted_grid(bool faulty)
+{
+    play_grid(faulty);
+    scene_kernel("full", 100, 200)->kernel.grid[0] = 100;
+}
+
+START_TEST(small_grids_count_only_while_they_run_alone)
+{
+    expect_rule("small-grids", play_streams, US(3000), "4 launches");
+    expect_rule("small-grids", play_interrupted_grid, US(600), "1 launch left");
+}
+END_TEST
+
 START_TEST(grids_smaller_than_the_gpu)
 {
     expect_rule("small-grids", play_grid, US(750), "'reduce' with at most 25 blocks for 100 SMs");
@@ -292,5 +312,5 @@ SUITE(async_copies_from_pageable_memory, blocking_copies, blocking_memsets,
       gaps_with_work_queued, gaps_left_by_filters_or_replay_get_no_advice,
       allocation_in_the_steady_loop, memory_that_is_never_released,
       a_cache_is_no_leak_but_growing_tensors_are, a_killed_process_did_not_leak,
-      grids_smaller_than_the_gpu, exposed_collectives, exposed_copies,
-      the_straggler_waits_least_in_collectives)
+      small_grids_count_only_while_they_run_alone, grids_smaller_than_the_gpu, exposed_collectives,
+      exposed_copies, the_straggler_waits_least_in_collectives)
