@@ -42,6 +42,7 @@ GPUPROF_API double gpuprof_benchmark_memory_ms(const struct gpuprof_benchmark *r
 GPUPROF_API double gpuprof_benchmark_total_ms(const struct gpuprof_benchmark *report,
                                               bool include_draw);
 GPUPROF_API uint32_t gpuprof_benchmark_in_flight_frames(const struct gpuprof_benchmark *report);
+/* The peak of device bytes; 0 for a trace that does not record it. */
 GPUPROF_API uint64_t gpuprof_benchmark_used_memory(const struct gpuprof_benchmark *report);
 
 /* The kernels, in the order of their first adding. A name lives as long as the report. */

@@ -24,10 +24,20 @@
 #endif
 
 /* Initializes a variable of a sized struct: its size, and zero for the rest. */
+#ifdef __cplusplus
+extern "C++" template <typename Sized> inline Sized gpuprof_sized()
+{
+    Sized value = Sized();
+    value.size = sizeof value;
+    return value;
+}
+#define GPUPROF_SIZED(variable) gpuprof_sized<decltype(variable)>()
+#else
 #define GPUPROF_SIZED(variable)  \
     {                            \
         .size = sizeof(variable) \
     }
+#endif
 
 /* The library's version, such as "0.1.0". */
 GPUPROF_API const char *gpuprof_version(void);

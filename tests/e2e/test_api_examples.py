@@ -1,5 +1,7 @@
 """The C examples of the manual, built against the shared library."""
 import re
+import shutil
+import unittest
 
 import harness
 from kineto_samples import STEP
@@ -31,6 +33,12 @@ class Examples(harness.Case):
         self.assertEqual(len(shown), 3)
         for source, output in shown:
             self.assertEqual(self.output_of(source), output)
+
+    @unittest.skipUnless(shutil.which("c++"), "no C++ compiler")
+    def test_the_examples_are_clean_as_cpp_too(self):
+        for source, _ in examples("c-api.md"):
+            self.call("c++", "-x", "c++", "-std=c++11", "-Wall", "-Wextra", "-Werror", "-pedantic",
+                      "-fsyntax-only", f"-I{harness.ROOT}/include", "-", input=source)
 
     def test_the_trace_example_agrees_with_the_report(self):
         output = self.output_of(examples("c-api.md")[0][0], STEP)
