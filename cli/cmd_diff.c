@@ -5,6 +5,7 @@
 #include "base/units.h"
 #include "cli/command.h"
 #include "cli/output.h"
+#include "cli/output_check.h"
 #include "cli/render/diff.h"
 
 enum format {
@@ -148,8 +149,9 @@ static int run_diff(const struct arguments *arguments, struct error *error)
     struct diff diff = {0};
     struct diff_view view = {0};
     struct output output;
-    int format = arguments_choice(arguments, "format", formats, error), status = -1;
-    if (format >= 0 && read_arguments(&diff, &view, arguments, error) == 0 &&
+    int format = output_format(arguments, formats, error), status = -1;
+    if (format >= 0 && output_check(arguments, error) == 0 &&
+        read_arguments(&diff, &view, arguments, error) == 0 &&
         output_open(&output, arguments_value(arguments, "output", NULL),
                     arguments_has(arguments, "force"), error) == 0) {
         if (diff_compare(&diff, error) == 0 &&
@@ -173,7 +175,7 @@ static const struct command_option options[] = {
     {"allow-mismatch", 0, NULL, "only warn of an incomplete capture or another GPU model"},
     {"all", 0, NULL, "show every row, also what is unchanged or within noise"},
     {"top", 0, "N", "show N rows of each table (default 10; 0 is all)"},
-    {"format", 0, "text|json", "the format (default text)"},
+    {"format", 0, "text|json", "the format; by default text, or what -o's ending says"},
     {"output", 'o', "FILE", "write to this file"},
     {"force", 'f', NULL, "overwrite an existing file"},
     {NULL, 0, NULL, NULL},

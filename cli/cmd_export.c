@@ -16,7 +16,7 @@ enum export_format {
 };
 
 static const struct command_option options[] = {
-    {"format", 0, "sqlite|csv", "what to write (default: sqlite)"},
+    {"format", 0, "sqlite|csv", "what to write; by default sqlite, or what -o's ending says"},
     {"output", 'o', "PATH", "the database; for CSV a folder, or with --table a file"},
     {"table", 0, "NAME", "only this table; as CSV it goes to stdout by default"},
     {"force", 'f', NULL, "replace what exists"},
@@ -118,7 +118,7 @@ static int export_run(const struct arguments *arguments, struct error *error)
     const char *names[EXPORT_TABLE_COUNT + 1];
     for (size_t table = 0; table <= EXPORT_TABLE_COUNT; table++)
         names[table] = export_table_name(table);
-    int format = arguments_choice(arguments, "format", formats, error);
+    int format = output_format(arguments, formats, error);
     int table = format < 0 ? -1 : arguments_choice(arguments, "table", names, error);
     if (table < 0)
         return -1;

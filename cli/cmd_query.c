@@ -10,7 +10,7 @@
 #include "cli/row_writer.h"
 
 static const struct command_option options[] = {
-    {"format", 0, "text|csv|json", "how to write the rows (default: text)"},
+    {"format", 0, "text|csv|json", "the rows' format; by default text, or what -o's ending says"},
     {"output", 'o', "FILE", "write to this file and not to stdout"},
     {"force", 'f', NULL, "replace the output if it exists"},
     {0},
@@ -122,7 +122,7 @@ static int query_run(const struct arguments *arguments, struct error *error)
 {
     static const char *const formats[] = {
         [ROWS_TEXT] = "text", [ROWS_CSV] = "csv", [ROWS_JSON] = "json", NULL};
-    int format = arguments_choice(arguments, "format", formats, error);
+    int format = output_format(arguments, formats, error);
     size_t path_count = arguments->operand_count - 1;
     const char *sql = arguments->operands[path_count];
     struct output output;

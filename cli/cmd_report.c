@@ -120,14 +120,10 @@ static int report_choose_format(struct request *request, const struct arguments 
     const char *names[COUNT_OF(formats) + 1] = {0};
     for (size_t i = 0; i < COUNT_OF(formats); i++)
         names[i] = formats[i].name;
-    int chosen = arguments_choice(arguments, "format", names, error);
+    int chosen = output_format(arguments, names, error);
     if (chosen < 0)
         return -1;
     request->format = &formats[chosen];
-    const char *ending = strrchr(arguments_value(arguments, "output", ""), '.');
-    for (size_t i = 0; ending && !arguments_has(arguments, "format") && names[i]; i++)
-        if (strcasecmp(ending + 1, names[i]) == 0)
-            request->format = &formats[i];
 
     struct table_view *view = &request->view;
     if (request->format->render == text_render) {

@@ -79,6 +79,12 @@ static int diff_runs_check(struct diff_runs *runs, const char *path, const struc
         if (diff_runs_mismatch(runs, &cause, error) < 0)
             return -1;
     }
+    const char *chose = report->selection.chose;
+    if (chose && (strcmp(chose, "recorded") == 0 || strcmp(chose, "reported") == 0)) {
+        error_set(&cause, "%s holds only the work that its filters chose", path);
+        if (diff_runs_warn(runs, &cause, error) < 0)
+            return -1;
+    }
     return diff_runs_check_gpus(runs, path, report, error);
 }
 

@@ -1,5 +1,7 @@
 #include "cli/output_check.h"
 
+#include <string.h>
+#include <strings.h>
 #include <sys/stat.h>
 
 int output_check(const struct arguments *arguments, struct error *error)
@@ -13,4 +15,14 @@ int output_check(const struct arguments *arguments, struct error *error)
             input.st_ino == output.st_ino)
             return error_set(error, "%s is the trace itself; give -o another name", path);
     return 0;
+}
+
+int output_format(const struct arguments *arguments, const char *const *formats,
+                  struct error *error)
+{
+    const char *ending = strrchr(arguments_value(arguments, "output", ""), '.');
+    for (int i = 0; ending && !arguments_has(arguments, "format") && formats[i]; i++)
+        if (strcasecmp(ending + 1, formats[i]) == 0)
+            return i;
+    return arguments_choice(arguments, "format", formats, error);
 }

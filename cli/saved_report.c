@@ -50,6 +50,7 @@ static const struct field {
     {"schema.", TOP(schema), FIELD_WHOLE, false},
     {"capture.complete.", TOP(capture.complete), FIELD_BOOL, false},
     {"capture.empty.", TOP(capture.empty), FIELD_BOOL, false},
+    {"capture.selection.chose.", TOP(selection.chose), FIELD_TEXT, false},
     {"frames.count.", TOP(frames.time.count), FIELD_WHOLE, false},
     {"frames.median_ns.", TOP(frames.time.median_ns), FIELD_WHOLE, false},
     {"frames.stddev_ns.", TOP(frames.time.stddev_ns), FIELD_WHOLE, false},

@@ -97,7 +97,10 @@ static void annotate_memory(const struct report *report, struct table *table)
 static void annotate_gc(const struct report *report, struct table *table)
 {
     table->blank = !report->memory.source;
-    table->note = "A cycle is a run of releases; its pause is the host's time in those calls.";
+    table->note = table->blank || strcmp(report->memory.source, "driver") == 0
+                      ? "A cycle is a run of releases; its pause is the host's time in those calls."
+                      : "A cycle is a run of releases. A framework's are no CUDA calls, and so "
+                        "have no pause.";
 }
 
 static void annotate_counters(const struct report *report, struct table *table)

@@ -142,6 +142,17 @@ class Diff(harness.Case):
             self.refused(cause, before, side)
             self.assertIn(cause, self.diff(before, side, "--allow-mismatch")["warnings"][0])
 
+    def test_a_filtered_side_is_pointed_out(self):
+        before, after = self.pair()
+        diff = self.diff(before, self.saved("part.json", after, "--kernel", "steady"))
+        self.assertEqual(diff["warnings"], ["part.json holds only the work that its filters chose"])
+
+    def test_the_output_takes_its_format_from_its_name_and_is_never_a_side(self):
+        before, after = self.pair()
+        self.gpuprof("diff", before, after, "-o", "out.json")
+        self.assertEqual(json.loads((self.dir / "out.json").read_text()), self.diff(before, after))
+        self.refused("the trace itself", before, after, "-f", "-o", before)
+
     def test_names_stay_text(self):
         name = 'a"\\\x1b[2J\n'
         pair = self.trace("a.json", {name: [100]}), self.trace("b.json", {name: [900]})

@@ -96,6 +96,12 @@ class Export(Case):
         with contextlib.closing(sqlite3.connect(self.dir / "kept")) as db:
             self.assertEqual(db.execute("select count(*) from kernels").fetchall(), [(2,)])
 
+    def test_the_outputs_ending_implies_its_format(self):
+        self.gpuprof("export", STEP, "--table", "kernels", "-o", "kernels.csv")
+        self.assertTrue((self.dir / "kernels.csv").read_text().startswith("name,short_name,"))
+        self.gpuprof("query", STEP, "select 1 as one", "-o", "rows.json")
+        self.assertEqual(json.loads((self.dir / "rows.json").read_text()), [{"one": 1}])
+
     def test_a_query_aligns_its_columns_and_runs_several_statements(self):
         trace = write_trace(self.dir / "t.json", [kernel("a", 1, 1500), kernel("longer", 2, 2)])
         sql = ("create view v as select name, duration_ns / 1e6 as ms, launch from kernels;"
