@@ -33,6 +33,8 @@ static void summary_explain_empty(struct page *page, const struct report *report
         why = "its events were lost";
     else if (report->selection.chose && !report->selection.selected && report->selection.hint)
         why = "the filters let nothing through";
+    else if (!capture->processes && !capture->complete)
+        why = "no process could be recorded";
     else if (!capture->processes)
         why =
             "no process started CUDA or used NVTX. If the program does use the GPU, 'gpuprof "

@@ -19,6 +19,8 @@ static pthread_key_t exit_key;
 static bool have_key;
 static struct thread_state *threads;
 static int64_t opened_ns;
+/* Kept between windows, which may be too frequent to take a chunk each. */
+static struct appender sleepers;
 
 void threads_lock(void)
 {
@@ -104,13 +106,12 @@ void threads_refresh(void)
 /* A thread that has not caught up cannot touch its stack without this lock. */
 static void threads_record_sleepers(int64_t closed_ns)
 {
-    struct appender appender;
-    append_init(&appender, capture_state.spool, 0);
+    if (!sleepers.spool)
+        append_init(&sleepers, capture_state.spool, 0);
     for (struct thread_state *thread = threads; thread; thread = thread->next)
         if (thread->epoch != threads_epoch)
             stack_record_asleep(&thread->stack, thread->tid, thread->file != capture_state.file,
-                                &appender, opened_ns, closed_ns);
-    append_close(&appender);
+                                &sleepers, opened_ns, closed_ns);
 }
 
 void threads_set_recording(bool recording, int64_t now_ns)
@@ -128,6 +129,7 @@ void threads_set_recording(bool recording, int64_t now_ns)
 void threads_forget_others(void)
 {
     capture_is_recording = false;
+    sleepers = (struct appender){0};
     threads_epoch++;
     struct thread_state *thread, *following;
     DL_FOREACH_SAFE(threads, thread, following)

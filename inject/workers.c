@@ -172,7 +172,7 @@ static void *run_flusher(void *unused)
             continue;
         flushed_ns = clock_boot_ns();
         flush_collector();
-        if (!workers.collector && only_our_threads_are_left())
+        if (only_our_threads_are_left())
             ask_to_finish();
     }
     if (!workers.collector_done)

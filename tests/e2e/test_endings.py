@@ -30,8 +30,13 @@ class Endings(scripted.Case):
 
     def test_orderly_endings_are_complete(self):
         for ending, status in (("", 0), ("exit:3", 3), ("_exit:4", 4), ("quick-exit:5", 5),
-                               ("thread exit:6 end", 6), ("pthread-exit", 0)):
+                               ("thread exit:6 end", 6)):
             self.check(ending, status, complete=True)
+
+    def test_our_threads_keep_no_process_alive(self):
+        if "libtsan" in self.call("ldd", scripted.SCRIPT).stdout:
+            self.skipTest("ThreadSanitizer's own thread does")
+        self.check("pthread-exit", 0, complete=True)
 
     def test_fatal_signals_keep_the_events_and_the_signal(self):
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGABRT, signal.SIGSEGV,

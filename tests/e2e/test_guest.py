@@ -13,6 +13,10 @@ import harness
 import scripted
 from scripted import SCRIPT
 
+# 300,000 ranges. The first are of 20 threads that each hold a chunk at once, so a small spool is
+# full however fast the writer is.
+CROWD = "thread pairs:1 " * 20 + "end " * 20 + "pairs:299980"
+
 
 def limit_files(size):
     return lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
@@ -84,7 +88,7 @@ class Guest(scripted.Case):
         self.assertEqual(child.wait(), 0)
 
     def test_a_full_spool_loses_whole_ranges_and_counts_them(self):
-        report, _ = self.script("push:outer pairs:300000 pop", flags=["--spool-size", "1M"])
+        report, _ = self.script(f"push:outer {CROWD} pop", flags=["--spool-size", "1M"])
         capture, counts = report["capture"], self.counts(report)
         self.assertGreater(capture["lost_events"], 0)
         self.assertEqual(counts["pair"] + capture["lost_events"], 300000)
@@ -124,7 +128,7 @@ class Guest(scripted.Case):
         trace = self.dir / "out.pftrace"
         done = self.call("unshare", "-rm", "sh", "-c", f"""
             mount -t tmpfs -o size=1m none "$TMPDIR" &&
-            '{harness.GPUPROF}' run -o '{trace}' '{SCRIPT}' pairs:300000 say:done""")
+            '{harness.GPUPROF}' run -o '{trace}' '{SCRIPT}' {CROWD} say:done""")
         report = self.report(trace)
         self.assertEqual(done.stdout, "done\n")
         self.assertGreater(report["capture"]["lost_events"], 0)

@@ -1,6 +1,7 @@
 """Trees of processes, and clusters."""
 import os
 import shutil
+import signal
 import sys
 import unittest
 
@@ -42,7 +43,9 @@ class Trees(scripted.Case):
 
     def test_forking_while_other_threads_record(self):
         busy = "background repeat:300 pairs:50 start:s stop sleep:1 end end "
-        report, done = self.script(busy * 2 + "repeat:30 fork push:child start:c stop pop end end")
+        # One thread makes the first call: to ThreadSanitizer, NVTX's own start-up is a race.
+        report, done = self.script("mark:first " + busy * 2
+                                   + "repeat:30 fork push:child start:c stop pop end end")
         self.assertEqual((self.counts(report)["child"], done.stdout), (30, ""))
         self.assertTrue(report["capture"]["complete"])
 
@@ -74,6 +77,22 @@ class Trees(scripted.Case):
         self.assertEqual(child.wait(), 0)
         self.go_on(child, "alive")
         self.assertIn("outlives the program", child.communicate()[1])
+        report = self.report("out.pftrace")
+        self.assertEqual((self.counts(report), report["capture"]["complete"]), ({"pair": 4}, False))
+        self.assert_nothing_left("out.pftrace")
+
+    def test_a_stopped_child_is_saved_as_it_stands_and_cannot_spoil_the_file(self):
+        child = self.start("orphan pairs:4 pid sleep:100000 end hear")
+        orphan = int(child.stdout.readline())
+        threads = len(os.listdir(f"/proc/{orphan}/task"))
+        os.kill(orphan, signal.SIGSTOP)
+        child.terminate()
+        self.assertEqual(child.wait(), -signal.SIGTERM)
+        finished = (self.dir / "out.pftrace").read_bytes()
+        os.kill(orphan, signal.SIGCONT)
+        self.wait_until(lambda: len(os.listdir(f"/proc/{orphan}/task")) <= threads - 2,
+                        "its recording ends")
+        self.assertEqual((self.dir / "out.pftrace").read_bytes(), finished)
         report = self.report("out.pftrace")
         self.assertEqual((self.counts(report), report["capture"]["complete"]), ({"pair": 4}, False))
         self.assert_nothing_left("out.pftrace")

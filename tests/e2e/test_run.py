@@ -5,6 +5,7 @@ import select
 import shutil
 import signal
 import socket
+import sys
 
 import harness
 import scripted
@@ -41,6 +42,15 @@ class Passing(scripted.Case):
         child.stdin.write("\n")
         child.stdin.close()
         self.assertEqual(child.wait(), 0)
+
+    def test_the_summary_can_be_interrupted_once_the_trace_is_finished(self):
+        fill_stderr = "import fcntl, os; os.write(2, bytes(fcntl.fcntl(2, fcntl.F_GETPIPE_SZ)))"
+        child = self.spawn(harness.GPUPROF, "run", "-o", "out.pftrace", "sh", "-c",
+                           f"'{SCRIPT}' pairs:1; '{sys.executable}' -c '{fill_stderr}'; echo full")
+        self.expect(child, "full")
+        self.wait_until(lambda: not list(self.tmp.iterdir()), "the trace is finished")
+        self.wait_until(lambda: child.terminate() or child.poll() is not None, "the wrapper ends")
+        self.assertTrue(self.report("out.pftrace")["capture"]["complete"])
 
     def test_a_run_inside_a_run_keeps_to_its_own_file(self):
         trace, _ = self.record("sh", "-c",

@@ -33,6 +33,13 @@ class Windows(scripted.Case):
         child.communicate("\n")
         self.assertEqual(self.counts(self.report("out.pftrace")), {"asleep": 1, "go": 1})
 
+    def test_frequent_windows_beside_a_sleeping_thread_do_not_fill_the_spool(self):
+        child = self.start("background push:asleep say:pushed sleep:100000 end hear pairs:2000",
+                           flags=["--capture", "nvtx:pair", "--spool-size", "4M"])
+        self.expect(child, "pushed")
+        child.communicate("\n")
+        self.assertEqual(self.counts(self.report("out.pftrace")), {"asleep": 2000, "pair": 2000})
+
     def test_delay_and_duration_bound_the_recording_and_the_program_goes_on(self):
         report, done = self.script("repeat:150 push:tick sleep:10 pop end say:done",
                                    flags=["--delay", "500ms", "--duration", "500ms"])
@@ -69,6 +76,10 @@ class Windows(scripted.Case):
         for path in (trace, bare):
             self.assertLessEqual(path.stat().st_size, 64 << 10)
             self.assertIn("--max-size", " ".join(self.report(path)["capture"]["warnings"]))
+
+    def test_a_max_size_with_no_room_for_a_process_says_so(self):
+        _, done = self.record(SCRIPT, "pairs:1", flags=["--max-size", "1K"])
+        self.assertRegex(done.stderr, "(?s)--max-size leaves no room.*no process could be recorded")
 
     def test_a_kill_in_a_window_keeps_the_window_and_what_encloses_it(self):
         report, _ = self.script("push:main pairs:9 push:step pairs:2 raise:9", status=-9,
