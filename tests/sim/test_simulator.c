@@ -299,6 +299,33 @@ START_TEST(a_captured_launch_runs_only_with_its_graph)
 }
 END_TEST
 
+START_TEST(a_graph_allocates_at_each_launch_what_was_freed_outside_it)
+{
+    enum {
+        SIZE_BYTES = 4 << 20
+    };
+    cudaGraph_t graph = NULL;
+    cudaGraphExec_t exec = NULL;
+    void *memory = NULL;
+    size_t free_bytes = 0, total_bytes = 0;
+    start();
+    cudaStream_t stream = capturing_stream();
+    OK(cudaMallocAsync(&memory, SIZE_BYTES, stream));
+    OK(cudaMemsetAsync(memory, 1, SIZE_BYTES, stream));
+    OK(cudaStreamEndCapture(stream, &graph));
+    OK(cudaGraphInstantiate(&exec, graph, 0));
+    for (int i = 0; i < 2; i++) {
+        OK(cudaMemGetInfo(&free_bytes, &total_bytes));
+        ck_assert_uint_eq(free_bytes, total_bytes);
+        OK(cudaGraphLaunch(exec, stream));
+        OK(cudaMemGetInfo(&free_bytes, &total_bytes));
+        ck_assert_uint_eq(free_bytes, total_bytes - SIZE_BYTES);
+        OK(cudaFree(memory));
+    }
+    ck_assert_int_eq(cudaFree(memory), cudaErrorInvalidValue);
+}
+END_TEST
+
 static void flush(void)
 {
     cuptiActivityFlushAll(0);
@@ -397,4 +424,4 @@ SUITE(a_runtime_call_nests_its_driver_call_under_one_id,
       record_sizes_follow_the_version, records_are_dropped_and_zeroed_on_request,
       a_fatal_error_ends_cupti_but_not_cuda, a_gpu_keeps_its_uuid_whatever_is_visible,
       cuda_fails_in_a_child_forked_after_it_started, a_captured_launch_runs_only_with_its_graph,
-      breaches_abort_and_name_the_rule)
+      a_graph_allocates_at_each_launch_what_was_freed_outside_it, breaches_abort_and_name_the_rule)

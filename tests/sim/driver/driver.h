@@ -224,6 +224,8 @@ struct allocation {
     CUcontext context;
     int device;
     CUmemoryPool pool;
+    bool is_in_graph; /* its bytes outlive a release, because each launch allocates them again */
+    bool is_released;
     struct allocation *prev, *next;
 };
 
@@ -256,6 +258,9 @@ void memory_release_context(CUcontext context);
 CUresult memory_allocate_async(CUdeviceptr *out, size_t size_bytes, CUmemoryPool pool,
                                CUstream handle);
 CUresult memory_release_async(CUdeviceptr address, CUstream handle);
+CUresult memory_allocate_for_graph(CUdeviceptr *out, size_t size_bytes, int device);
+/* Runs a graph's node that allocates or frees. */
+void memory_run_node(CUdeviceptr address, bool is_release, CUstream stream);
 CUresult memory_reserve(CUdeviceptr *out, size_t size_bytes);
 CUresult memory_unreserve(CUdeviceptr address, size_t size_bytes);
 CUresult memory_create_physical(CUmemGenericAllocationHandle *out, size_t size_bytes, int device);
@@ -308,7 +313,7 @@ CUresult graph_destroy(CUgraph graph);
 CUresult graph_add(CUgraphNode *out, CUgraph graph, const CUgraphNode *dependencies, size_t count,
                    struct work *work);
 CUresult graph_add_allocation(CUgraphNode *out, CUgraph graph, const CUgraphNode *dependencies,
-                              size_t count, size_t size_bytes, CUdeviceptr *address);
+                              size_t count, CUDA_MEM_ALLOC_NODE_PARAMS_v2 *params);
 CUresult graph_add_any(CUgraphNode *out, CUgraph graph, const CUgraphNode *dependencies,
                        size_t count, CUgraphNodeParams *params);
 CUresult graph_remove(CUgraphNode node);

@@ -195,10 +195,11 @@ CUresult graph_add(CUgraphNode *out, CUgraph graph, const CUgraphNode *dependenc
 }
 
 CUresult graph_add_allocation(CUgraphNode *out, CUgraph graph, const CUgraphNode *dependencies,
-                              size_t count, size_t size_bytes, CUdeviceptr *address)
+                              size_t count, CUDA_MEM_ALLOC_NODE_PARAMS_v2 *params)
 {
-    TRY(memory_allocate(address, size_bytes, CUPTI_ACTIVITY_MEMORY_KIND_DEVICE));
-    return graph_add(out, graph, dependencies, count, WORK(MEM_ALLOC, .address = *address));
+    int device = params->poolProps.location.id;
+    TRY(ON_DEVICE(device, memory_allocate_for_graph(&params->dptr, params->bytesize, device)));
+    return graph_add(out, graph, dependencies, count, WORK(MEM_ALLOC, .address = params->dptr));
 }
 
 CUresult graph_add_any(CUgraphNode *out, CUgraph graph, const CUgraphNode *dependencies,
@@ -206,8 +207,7 @@ CUresult graph_add_any(CUgraphNode *out, CUgraph graph, const CUgraphNode *depen
 {
     struct work work;
     if (params->type == CU_GRAPH_NODE_TYPE_MEM_ALLOC) {
-        return graph_add_allocation(out, graph, dependencies, count, params->alloc.bytesize,
-                                    &params->alloc.dptr);
+        return graph_add_allocation(out, graph, dependencies, count, &params->alloc);
     }
     TRY(work_from_node_params(&work, params));
     return graph_add(out, graph, dependencies, count, &work);

@@ -135,11 +135,19 @@ static void *memory_obtain(size_t size_bytes)
     return base == MAP_FAILED ? NULL : base;
 }
 
+static void memory_set_released(struct allocation *allocation, bool is_released, CUstream stream)
+{
+    if (allocation->is_released != is_released) {
+        allocation->is_released = is_released;
+        memory_account(allocation, is_released);
+        memory_record(allocation, is_released, stream);
+    }
+}
+
 static void memory_remove(struct allocation *allocation, CUstream stream)
 {
     if (allocation->origin == FROM_HEAP) {
-        memory_account(allocation, true);
-        memory_record(allocation, true, stream);
+        memory_set_released(allocation, true, stream);
     }
     tdelete(allocation, &by_address, memory_compare);
     /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it is in the list */
@@ -152,6 +160,19 @@ static void memory_remove(struct allocation *allocation, CUstream stream)
     free(allocation);
 }
 
+static CUresult memory_free(struct allocation *allocation, CUstream stream)
+{
+    if (allocation->is_released) {
+        return CUDA_ERROR_INVALID_VALUE;
+    }
+    if (allocation->is_in_graph) {
+        memory_set_released(allocation, true, stream);
+    } else {
+        memory_remove(allocation, stream);
+    }
+    return CUDA_SUCCESS;
+}
+
 static CUresult memory_add(CUdeviceptr *out, struct allocation description, CUstream stream)
 {
     if (!out || description.size_bytes == 0) {
@@ -162,8 +183,10 @@ static CUresult memory_add(CUdeviceptr *out, struct allocation description, CUst
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
     memory_insert(description);
-    memory_account(&description, false);
-    memory_record(&description, false, stream);
+    if (!description.is_released) {
+        memory_account(&description, false);
+        memory_record(&description, false, stream);
+    }
     *out = ADDRESS(description.base);
     return CUDA_SUCCESS;
 }
@@ -203,11 +226,7 @@ CUresult memory_release(CUdeviceptr address, bool is_pinned)
     }
     model_wait_until(sim_context_current()->ready_ns);
     struct allocation *allocation = memory_find_releasable(address, is_pinned);
-    if (!allocation) {
-        return CUDA_ERROR_INVALID_VALUE;
-    }
-    memory_remove(allocation, NULL);
-    return CUDA_SUCCESS;
+    return allocation ? memory_free(allocation, NULL) : CUDA_ERROR_INVALID_VALUE;
 }
 
 void memory_release_context(CUcontext context)
@@ -340,7 +359,24 @@ CUresult memory_get_attributes(unsigned count, const CUpointer_attribute *attrib
     return CUDA_SUCCESS;
 }
 
-/* A graph's allocations are made at once and kept, so that every launch finds them. */
+/* The address is known at once; the memory is allocated whenever the node runs. */
+CUresult memory_allocate_for_graph(CUdeviceptr *out, size_t size_bytes, int device)
+{
+    struct allocation description =
+        memory_describe(NULL, size_bytes, CUPTI_ACTIVITY_MEMORY_KIND_DEVICE);
+    description.device = device;
+    description.is_in_graph = description.is_released = true;
+    return memory_add(out, description, NULL);
+}
+
+void memory_run_node(CUdeviceptr address, bool is_release, CUstream stream)
+{
+    struct allocation *allocation = memory_find(address);
+    if (allocation) {
+        memory_set_released(allocation, is_release, stream);
+    }
+}
+
 CUresult memory_allocate_async(CUdeviceptr *out, size_t size_bytes, CUmemoryPool pool,
                                CUstream handle)
 {
@@ -349,12 +385,15 @@ CUresult memory_allocate_async(CUdeviceptr *out, size_t size_bytes, CUmemoryPool
     if (size_bytes == 0) {
         return PUT(out, 0);
     }
+    if (stream->capture) {
+        TRY(memory_allocate_for_graph(out, size_bytes, pool->device));
+        return capture_add(stream, WORK(MEM_ALLOC, .address = *out));
+    }
     struct allocation description =
         memory_describe(NULL, size_bytes, CUPTI_ACTIVITY_MEMORY_KIND_DEVICE);
     description.pool = pool;
     description.device = pool->device;
-    TRY(memory_add(out, description, stream));
-    return stream->capture ? capture_add(stream, WORK(MEM_ALLOC, .address = *out)) : CUDA_SUCCESS;
+    return memory_add(out, description, stream);
 }
 
 CUresult memory_release_async(CUdeviceptr address, CUstream handle)
@@ -368,8 +407,7 @@ CUresult memory_release_async(CUdeviceptr address, CUstream handle)
     if (stream->capture) {
         return capture_add(stream, WORK(MEM_FREE, .address = address));
     }
-    memory_remove(allocation, stream);
-    return CUDA_SUCCESS;
+    return memory_free(allocation, stream);
 }
 
 CUresult memory_reserve(CUdeviceptr *out, size_t size_bytes)

@@ -168,6 +168,10 @@ void work_run(const struct work *work, struct site site)
     case CU_GRAPH_NODE_TYPE_WAIT_EVENT:
         stream_end_work(site.stream, MAX(site.stream->ready_ns, work->event->time_ns));
         break;
+    case CU_GRAPH_NODE_TYPE_MEM_ALLOC:
+    case CU_GRAPH_NODE_TYPE_MEM_FREE:
+        memory_run_node(work->address, work->type == CU_GRAPH_NODE_TYPE_MEM_FREE, site.stream);
+        break;
     default:
         break;
     }
