@@ -167,14 +167,17 @@ static const struct importer *find_importer(const uint8_t *head, size_t size)
     return NULL;
 }
 
-/* In a folder, other JSON is no concern of ours, but a rank's empty trace is. */
-static int pass_over(struct job *job, const struct input *input, struct error *error)
+/* In a folder, other JSON is no concern of ours, but a rank's empty or broken trace is. */
+static int pass_over(struct job *job, const struct input *input, const struct error *reason,
+                     struct error *error)
 {
-    if (!has_ending(input_path(input), ".pftrace"))
+    size_t size;
+    input_head(input, &size);
+    const char *path = input_path(input);
+    if (size && !input_damage(input) && !has_ending(path, ".pftrace") &&
+        !has_ending(path, ".trace.json"))
         return 0;
-    struct error reason;
-    refuse(input, &reason);
-    return intake_damage(&job->intake, error, "%s", reason.text);
+    return intake_damage(&job->intake, error, "%s", reason->text);
 }
 
 static int read_input(struct job *job, const struct source *source, struct input *input,
@@ -184,15 +187,21 @@ static int read_input(struct job *job, const struct source *source, struct input
     const uint8_t *head = input_head(input, &size);
     bool own = pftrace_recognises(head, size);
     const struct importer *importer = own ? NULL : find_importer(head, size);
-    if (!own && !importer)
-        return source->from_folder ? pass_over(job, input, error) : refuse(input, error);
+    struct error reason;
+    if (!own && !importer) {
+        if (!source->from_folder)
+            return refuse(input, error);
+        refuse(input, &reason);
+        return pass_over(job, input, &reason, error);
+    }
 
     struct intake *intake = &job->intake;
     struct event_sink sink = intake_sink(intake);
-    if ((own ? pftrace_read(input, intake, error) : importer->read(input, &sink, error)) != 0) {
+    if ((own ? pftrace_read(input, intake, &reason) : importer->read(input, &sink, &reason)) != 0) {
+        error_prefix(&reason, "%s", source->path);
         if (source->from_folder && !own && !intake->has_events)
-            return 0;
-        return error_prefix(error, "%s", source->path);
+            return pass_over(job, input, &reason, error);
+        return error_set(error, "%s", reason.text);
     }
     job->read_count++;
     if (!input_damage(input))
