@@ -128,16 +128,19 @@ static void timing_read_list(struct timeline *timeline, struct timer **pending, 
     if (alive)
         anchor_refresh(&timeline->anchor);
     struct busy_streams busy = {.count = 0};
-    for (struct timer *timer = *pending, *next; timer; timer = next) {
+    struct timer *unread = *pending;
+    *pending = NULL;
+    for (struct timer *timer = unread, *next; timer; timer = next) {
         next = timer->next;
         CUresult result = alive ? timing_poll(timer, &busy) : CUDA_ERROR_CONTEXT_IS_DESTROYED;
-        if (result == CUDA_ERROR_NOT_READY && !last)
+        if (result == CUDA_ERROR_NOT_READY && !last) {
+            DL_APPEND(*pending, timer);
             continue;
+        }
         if (result == CUDA_SUCCESS)
             timing_deliver_finished(&timeline->anchor, timer);
         else
             timing_deliver_untimed(&timer->work);
-        DL_DELETE(*pending, timer);
         DL_APPEND(*done, timer);
     }
     if (alive)
