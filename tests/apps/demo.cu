@@ -5,6 +5,8 @@
 #include <cstring>
 #include <vector>
 
+#include <nvtx3/nvToolsExtCudaRt.h>
+
 #include "app.h"
 
 constexpr int WIDTH = 2048, HEIGHT = 1024, STEPS = 12;
@@ -57,6 +59,8 @@ int main()
     cudaDeviceProp device;
     CHECK(cudaGetDeviceProperties(&device, 0));
     cudaStream_t upload = new_stream(), compute = new_stream();
+    nvtxNameCudaStreamA(upload, "upload");
+    nvtxNameCudaStreamA(compute, "compute");
     nvtxRangePushA("setup");
     uint8_t *input = pinned_array<uint8_t>(RAW_BYTES);
     uint8_t *raw[] = {device_array<uint8_t>(RAW_BYTES), device_array<uint8_t>(RAW_BYTES)};
