@@ -75,9 +75,9 @@ static CUptiResult initialize(void)
 
 static CUptiResult check_support(int ordinal, enum metric_mode mode)
 {
-    METRIC_PARAMS(CUpti_Profiler_DeviceSupported_Params, support, .cuDevice = ordinal,
-                  .api = mode == METRIC_SAMPLED ? CUPTI_PROFILER_PM_SAMPLING
-                                                : CUPTI_PROFILER_RANGE_PROFILING);
+    METRIC_PARAMS_UP_TO(api, CUpti_Profiler_DeviceSupported_Params, support, .cuDevice = ordinal,
+                        .api = mode == METRIC_SAMPLED ? CUPTI_PROFILER_PM_SAMPLING
+                                                      : CUPTI_PROFILER_RANGE_PROFILING);
     CUptiResult result = METRIC_CALL(cuptiProfilerDeviceSupported, &support);
     if (result != CUPTI_SUCCESS || support.isSupported == CUPTI_PROFILER_CONFIGURATION_SUPPORTED)
         return result;
@@ -113,8 +113,9 @@ static CUptiResult query_availability(CUcontext context, int ordinal, enum metri
         result = METRIC_CALL(cuptiPmSamplingGetCounterAvailability, &query);
         *size = query.counterAvailabilityImageSize;
     } else {
-        METRIC_PARAMS(CUpti_Profiler_GetCounterAvailability_Params, query, .ctx = context,
-                      .counterAvailabilityImageSize = *size, .pCounterAvailabilityImage = image);
+        METRIC_PARAMS_UP_TO(pCounterAvailabilityImage, CUpti_Profiler_GetCounterAvailability_Params,
+                            query, .ctx = context, .counterAvailabilityImageSize = *size,
+                            .pCounterAvailabilityImage = image);
         result = METRIC_CALL(cuptiProfilerGetCounterAvailability, &query);
         *size = query.counterAvailabilityImageSize;
     }

@@ -36,10 +36,11 @@ static void list_chips(struct buffer *names)
 
 static CUptiResult create_object(struct metric_host *host)
 {
-    METRIC_PARAMS(CUpti_Profiler_Host_Initialize_Params, create, .pChipName = host->chip,
-                  .profilerType = host->mode == METRIC_SAMPLED ? CUPTI_PROFILER_TYPE_PM_SAMPLING
-                                                               : CUPTI_PROFILER_TYPE_RANGE_PROFILER,
-                  .pCounterAvailabilityImage = (const uint8_t *)host->availability.data);
+    METRIC_PARAMS_UP_TO(
+        pHostObject, CUpti_Profiler_Host_Initialize_Params, create, .pChipName = host->chip,
+        .profilerType = host->mode == METRIC_SAMPLED ? CUPTI_PROFILER_TYPE_PM_SAMPLING
+                                                     : CUPTI_PROFILER_TYPE_RANGE_PROFILER,
+        .pCounterAvailabilityImage = (const uint8_t *)host->availability.data);
     CUptiResult result = METRIC_CALL(cuptiProfilerHostInitialize, &create);
     host->object = result == CUPTI_SUCCESS ? create.pHostObject : NULL;
     host->object_has_metrics = false;
@@ -153,8 +154,8 @@ static bool has_suffix(const char *name)
 
 bool metric_host_describe(struct metric_host *host, const char *name, struct metric *metric)
 {
-    METRIC_PARAMS(CUpti_Profiler_Host_GetMetricProperties_Params, query,
-                  .pHostObject = host->object, .pMetricName = name);
+    METRIC_PARAMS_UP_TO(metricType, CUpti_Profiler_Host_GetMetricProperties_Params, query,
+                        .pHostObject = host->object, .pMetricName = name);
     if (!host->object || strlen(name) >= METRIC_NAME_SIZE ||
         METRIC_CALL(cuptiProfilerHostGetMetricProperties, &query) != CUPTI_SUCCESS)
         return false;

@@ -148,7 +148,7 @@ CUptiResult cuptiProfilerInitialize(CUpti_Profiler_Initialize_Params *params)
 
 CUptiResult cuptiProfilerDeviceSupported(CUpti_Profiler_DeviceSupported_Params *params)
 {
-    MODEL_ENTER(CUpti_Profiler_DeviceSupported_Params);
+    MODEL_ENTER_UP_TO(api, CUpti_Profiler_DeviceSupported_Params);
     params->sli = params->vGpu = params->confidentialCompute = params->cmp = params->wsl =
         CUPTI_PROFILER_CONFIGURATION_SUPPORTED;
     params->isSupported = params->architecture = model_chose("GPUSIM_COUNTERS", "unsupported")
@@ -186,7 +186,7 @@ static CUptiResult give_availability(int device, uint8_t *image, size_t *size)
 CUptiResult
 cuptiProfilerGetCounterAvailability(CUpti_Profiler_GetCounterAvailability_Params *params)
 {
-    MODEL_ENTER(CUpti_Profiler_GetCounterAvailability_Params);
+    MODEL_ENTER_UP_TO(pCounterAvailabilityImage, CUpti_Profiler_GetCounterAvailability_Params);
     return give_availability(sim_context_device(params->ctx ? params->ctx : sim_context_current()),
                              params->pCounterAvailabilityImage,
                              &params->counterAvailabilityImageSize);

@@ -10,11 +10,13 @@ enum {
 };
 
 /* Starts a CUPTI function whose argument is `params`. */
-#define MODEL_ENTER(type)                                                 \
-    do {                                                                  \
-        SIM_CUPTI_ENTER();                                                \
-        model_require(params->structSize == type##_STRUCT_SIZE, __func__, \
-                      "has the wrong structSize");                        \
+#define MODEL_ENTER(type) MODEL_ENTER_SIZED(type##_STRUCT_SIZE)
+/* For a struct that grew after CUPTI 13.0, whatever the headers. */
+#define MODEL_ENTER_UP_TO(last, type) MODEL_ENTER_SIZED(CUPTI_PROFILER_STRUCT_SIZE(type, last))
+#define MODEL_ENTER_SIZED(size)                                                            \
+    do {                                                                                   \
+        SIM_CUPTI_ENTER();                                                                 \
+        model_require(params->structSize == (size), __func__, "has the wrong structSize"); \
     } while (0)
 #define MODEL_REQUIRE(condition, breach) model_require(condition, __func__, breach)
 
