@@ -15,7 +15,7 @@
 struct context {
     _Atomic(CUcontext) handle; /* NULL while unused */
     uint32_t ordinal;
-    pthread_rwlock_t turn; /* shared by ordinary launches; a replay's alone */
+    pthread_rwlock_t turn; /* shared by ordinary work; a replay's alone */
     struct context *next;
 };
 
@@ -114,12 +114,17 @@ void counters_enter_other(CUcontext handle)
 /* If true, the thread has the context to itself and the replay has begun. */
 static bool begin_replay(struct context *context, const struct counters_launch *launch)
 {
-    if (!replay_is_possible(launch, context->ordinal) || pthread_rwlock_wrlock(&context->turn) != 0)
+    if (!replay_is_possible(launch, context->ordinal))
         return false;
+    struct timespec deadline = replay_deadline();
+    if (pthread_rwlock_timedwrlock(&context->turn, &deadline) != 0) {
+        replay_stop_waiting(context->ordinal);
+        return false;
+    }
     if (counters.host->stream_is_capturing(launch->context))
         capture_note(NOTE_WARNING, "no counters for launches made while another stream captures a "
                                    "graph, which a replay would break: select others (--skip)");
-    else if (replay_begin(launch, context->ordinal))
+    else if (replay_begin(launch, context->ordinal, &deadline))
         return true;
     pthread_rwlock_unlock(&context->turn);
     return false;

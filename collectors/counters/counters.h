@@ -50,10 +50,11 @@ struct counters_launch {
 };
 
 /*
- * CUPTI replays every kernel of a context while it measures one, so all launches take turns. On
- * entry to the driver call, use counters_enter_selected for a selected kernel or graph launch, and
- * counters_enter_other for any other launch (outside windows too) and for the start of a stream
- * capture. The former returns whether the launch is being replayed.
+ * CUPTI replays every kernel of a context while it measures one, and puts device memory back
+ * between passes, which would undo another thread's copy. So all work takes turns. On entry to the
+ * driver call, use counters_enter_selected for a selected kernel or graph launch, and
+ * counters_enter_other for any other launch, copy or memset (outside windows too) and for the start
+ * of a stream capture. The former returns whether the launch is being replayed.
  */
 bool counters_enter_selected(const struct counters_launch *launch);
 void counters_enter_other(CUcontext context);

@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/demangle.h"
 #include "collectors/capture.h"
+#include "collectors/counters/idle.h"
 #include "collectors/counters/ledger.h"
 #include "collectors/counters/range.h"
 #include "collectors/counters/sampling.h"
@@ -21,6 +22,7 @@
 #define FIRST_BUSY_WAIT_NS (5 * NS_PER_S)
 #define LATER_BUSY_WAIT_NS (60 * NS_PER_S)
 #define BUSY_POLL_NS (2 * NS_PER_MS)
+#define IDLE_WAIT_S 60
 
 struct replay_gpu {
     struct plan *plan;
@@ -151,16 +153,39 @@ static void release(void)
     pthread_mutex_unlock(&replay.lock);
 }
 
-bool replay_begin(const struct counters_launch *launch, uint32_t ordinal)
+struct timespec replay_deadline(void)
+{
+    struct timespec deadline;
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_sec += IDLE_WAIT_S;
+    return deadline;
+}
+
+void replay_stop_waiting(uint32_t ordinal)
+{
+    atomic_store(&replay.gpus[ordinal].failed, true);
+    capture_note(
+        NOTE_WARNING,
+        "--counters is off from here on, the timeline is kept: a replay needs an idle GPU, "
+        "and earlier work did not end in %d s; select launches that do not overlap "
+        "communication or a persistent kernel",
+        IDLE_WAIT_S);
+}
+
+bool replay_begin(const struct counters_launch *launch, uint32_t ordinal,
+                  const struct timespec *deadline)
 {
     /*
      * CUPTI would wait for earlier work too, but under our lock. That work may be a collective
      * whose peer is launched by a thread that needs the lock first.
      */
-    if (!synchronize()) {
+    CUresult idle = idle_wait(launch->context, deadline);
+    if (idle == CUDA_ERROR_TIMEOUT)
+        replay_stop_waiting(ordinal);
+    else if (idle != CUDA_SUCCESS)
         capture_note(NOTE_WARNING, "no counters for a launch after a CUDA error in its context");
+    if (idle != CUDA_SUCCESS)
         return false;
-    }
     struct replay_gpu *gpu = &replay.gpus[ordinal];
     pthread_mutex_lock(&replay.lock);
     replay.ordinal = ordinal;

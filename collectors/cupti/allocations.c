@@ -2,11 +2,9 @@
 
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 
-#include "base/clock.h"
-#include "base/hash.h"
 #include "collectors/capture.h"
-#include "collectors/devices.h"
 
 enum {
     WAITING_LIMIT = 1 << 15
@@ -19,16 +17,9 @@ struct waiting {
     struct event_memory memory;
 };
 
-struct virtual_block {
-    CUmemGenericAllocationHandle handle;
-    struct waiting allocation;
-    UT_hash_handle hh;
-};
-
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct waiting queue[WAITING_LIMIT];
 static size_t queue_count;
-static struct virtual_block *virtual_blocks;
 
 static int waiting_compare(const void *left, const void *right)
 {
@@ -78,48 +69,5 @@ void allocations_submit(int64_t until_ns)
 {
     pthread_mutex_lock(&lock);
     queue_submit(until_ns, SIZE_MAX);
-    pthread_mutex_unlock(&lock);
-}
-
-void allocations_create_virtual(CUmemGenericAllocationHandle handle, uint64_t bytes,
-                                const CUmemAllocationProp *properties, uint64_t correlation)
-{
-    bool on_device = properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE;
-    const struct waiting allocation = {
-        .time_ns = clock_boot_ns(),
-        .correlation = correlation,
-        .device = on_device ? devices_number((uint32_t)properties->location.id) : EVENT_NO_DEVICE,
-        .memory = {.kind = on_device ? MEMORY_DEVICE : MEMORY_PINNED,
-                   .source = SOURCE_VIRTUAL,
-                   .address = handle,
-                   .bytes = bytes}};
-    struct virtual_block *block = malloc(sizeof *block);
-    if (!block) {
-        capture_loss("no memory to follow an allocation", 1);
-        return;
-    }
-    *block = (struct virtual_block){.handle = handle, .allocation = allocation};
-    pthread_mutex_lock(&lock);
-    queue_add(&allocation);
-    HASH_ADD(hh, virtual_blocks, handle, sizeof handle, block);
-    if (!block->hh.tbl)
-        free(block);
-    pthread_mutex_unlock(&lock);
-}
-
-/* A handle that was imported or retained is released too, and is not in the table then. */
-void allocations_release_virtual(CUmemGenericAllocationHandle handle, uint64_t correlation)
-{
-    pthread_mutex_lock(&lock);
-    struct virtual_block *block;
-    HASH_FIND(hh, virtual_blocks, &handle, sizeof handle, block);
-    if (block) {
-        HASH_DEL(virtual_blocks, block);
-        block->allocation.time_ns = clock_boot_ns();
-        block->allocation.correlation = correlation;
-        block->allocation.memory.release = true;
-        queue_add(&block->allocation);
-        free(block);
-    }
     pthread_mutex_unlock(&lock);
 }

@@ -4,15 +4,8 @@
  */
 #pragma once
 
-#include <cuda.h>
-
 #include "formats/event.h"
 
 void allocations_add(const struct event *event);
 /* Passes on those up to a trace time, oldest first. */
 void allocations_submit(int64_t until_ns);
-
-/* cuMemCreate and cuMemRelease succeeded. Not every CUPTI has records for them. */
-void allocations_create_virtual(CUmemGenericAllocationHandle handle, uint64_t bytes,
-                                const CUmemAllocationProp *properties, uint64_t correlation);
-void allocations_release_virtual(CUmemGenericAllocationHandle handle, uint64_t correlation);

@@ -42,9 +42,19 @@ static size_t loan_count, loan_capacity;
 static pthread_mutex_t flush_turn = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic uint64_t dropped_count;
 
+/* Until then there is nothing to fetch, and cuInit may be running, which other threads can crash.
+ */
+static atomic_bool records_may_exist;
+
+void buffers_expect_records(void)
+{
+    records_may_exist = true;
+}
+
 static uint8_t *buffers_lend(void)
 {
     int64_t now_ns = eras_read(NULL);
+    buffers_expect_records();
     pthread_mutex_lock(&lock);
     uint8_t *buffer = NULL;
     if (ARRAY_RESERVE(loans, loan_capacity, loan_count + 1))
@@ -136,13 +146,14 @@ int buffers_start(struct error *error)
     return 0;
 }
 
-/* No record that CUPTI still holds is older than this; INT64_MAX if it holds no buffer. */
-static int64_t buffers_oldest_loan_ns(void)
+/* When CUPTI was given the oldest buffer that it has had since a time; INT64_MAX without one. */
+static int64_t buffers_oldest_loan_ns(int64_t since_ns)
 {
     int64_t oldest_ns = INT64_MAX;
     pthread_mutex_lock(&lock);
     for (size_t i = 0; i < loan_count; i++)
-        oldest_ns = MIN(oldest_ns, loans[i].requested_ns);
+        if (loans[i].requested_ns >= since_ns)
+            oldest_ns = MIN(oldest_ns, loans[i].requested_ns);
     pthread_mutex_unlock(&lock);
     return oldest_ns;
 }
@@ -150,6 +161,8 @@ static int64_t buffers_oldest_loan_ns(void)
 /* False if CUPTI refused, or another thread's flush is stuck. */
 static bool buffers_flush_all(uint32_t flags)
 {
+    if (!records_may_exist)
+        return true;
     struct timespec deadline = {.tv_sec = time(NULL) + FLUSH_TURN_WAIT_S};
     if (!api_alive() || pthread_mutex_timedlock(&flush_turn, &deadline) != 0)
         return false;
@@ -166,19 +179,31 @@ void buffers_flush(void)
     int64_t began_ns = eras_read(NULL);
     buffers_flush_all(0);
     /* Work that runs for long withholds its buffer, but must not hold up every allocation. */
-    int64_t withheld_ns = api_alive() && capture_recording() ? buffers_oldest_loan_ns() : began_ns;
+    int64_t withheld_ns = api_alive() && capture_recording() ? buffers_oldest_loan_ns(0) : began_ns;
     allocations_submit(MAX(MIN(began_ns, withheld_ns), began_ns - ALLOCATION_HOLD_NS));
+}
+
+/*
+ * Whether a flush left work behind. CUPTI may take a new buffer to record the flush itself, and one
+ * that even a forced flush did not bring back will never come: neither is waited for.
+ */
+static bool buffers_flush_leaves_work(int64_t forced_ns)
+{
+    int64_t began_ns = clock_boot_ns();
+    return buffers_flush_all(0) && buffers_oldest_loan_ns(forced_ns) < began_ns;
 }
 
 void buffers_drain(void)
 {
+    static _Atomic int64_t forced_ns;
+
     /* A program may exit right after a launch. Its work gets a moment to end with its times. */
     int64_t deadline_ns = clock_boot_ns() + LAST_WORK_WAIT_NS;
-    while (buffers_flush_all(0) && buffers_oldest_loan_ns() != INT64_MAX &&
-           clock_boot_ns() < deadline_ns)
+    while (buffers_flush_leaves_work(forced_ns) && clock_boot_ns() < deadline_ns)
         clock_sleep_ns(LAST_WORK_POLL_NS);
+    forced_ns = clock_boot_ns();
     if (!buffers_flush_all(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED) && api_alive() &&
-        buffers_oldest_loan_ns() != INT64_MAX)
+        buffers_oldest_loan_ns(0) != INT64_MAX)
         capture_loss("CUPTI kept its last buffers (at least one record)", 1);
     allocations_submit(INT64_MAX);
 }

@@ -6,6 +6,9 @@
 /* Registers the buffer callbacks. */
 int buffers_start(struct error *error);
 
+/* A context exists. Before that, and before the first record, nothing here calls CUPTI. */
+void buffers_expect_records(void);
+
 /* Submits all records of finished work. Not from a buffer or resource callback. */
 void buffers_flush(void);
 

@@ -102,7 +102,7 @@ static COLD void calls_take_turn(const struct site *site, const CUpti_CallbackDa
                                  const struct verdict *verdict)
 {
     own_calls_depth++;
-    if (verdict->selected)
+    if (verdict->selected && calls_launches(site))
         measure_enter(site, call, correlation_of_call(open_call.id), verdict);
     else
         counters_enter_other(call->context);
@@ -124,7 +124,7 @@ static void calls_submit(const struct site *site, const CUpti_CallbackData *call
         correlation_put(call->correlationId,
                         (struct correlation_entry){CORRELATION_LEFT_OUT, call->correlationId, 0});
     }
-    if (UNLIKELY(is_replaying) && calls_launches(site) && !open_call.has_turn)
+    if (UNLIKELY(is_replaying) && !open_call.has_turn)
         calls_take_turn(site, call, &verdict);
 }
 

@@ -35,6 +35,7 @@ static void collector_on_state(CUpti_CallbackId id, const CUpti_StateData *state
 
 static void collector_on_resource(CUpti_CallbackId id, const CUpti_ResourceData *resource)
 {
+    buffers_expect_records();
     own_calls_depth++;
     if (id == CUPTI_CBID_RESOURCE_CONTEXT_CREATED)
         contexts_created(resource->context);

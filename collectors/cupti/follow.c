@@ -8,6 +8,7 @@
 #include "collectors/cupti/buffers.h"
 #include "collectors/cupti/correlation.h"
 #include "collectors/cupti/streams.h"
+#include "collectors/cupti/virtual.h"
 #include "collectors/devices.h"
 #include "collectors/graphs.h"
 #include "collectors/names.h"
@@ -34,6 +35,8 @@ void follow_enter(const struct site *site, const CUpti_CallbackData *call)
     case SITE_VIRTUAL_CREATE:
     case SITE_VIRTUAL_RELEASE:
     case SITE_VIRTUAL_MAP:
+    case SITE_VIRTUAL_UNMAP:
+    case SITE_VIRTUAL_RETAIN:
         correlation_put(call->correlationId,
                         (struct correlation_entry){CORRELATION_OWN_MEMORY, call->correlationId, 0});
         break;
@@ -80,6 +83,25 @@ static void follow_graph(enum site_action action, const void *parameters)
         graphs_enable_node(enable->hGraphExec, enable->hNode, enable->isEnabled);
 }
 
+static void follow_virtual(enum site_action action, const void *parameters, uint64_t correlation)
+{
+    const cuMemCreate_params *create = parameters;
+    const cuMemRetainAllocationHandle_params *retain = parameters;
+    const cuMemRelease_params *release = parameters;
+    const cuMemMap_params *map = parameters;
+    const cuMemUnmap_params *unmap = parameters;
+    if (action == SITE_VIRTUAL_CREATE)
+        virtual_create(*create->handle, create->size, create->prop, correlation);
+    else if (action == SITE_VIRTUAL_RETAIN)
+        virtual_retain(*retain->handle);
+    else if (action == SITE_VIRTUAL_RELEASE)
+        virtual_release(release->handle, correlation);
+    else if (action == SITE_VIRTUAL_MAP)
+        virtual_map(map->handle, map->ptr);
+    else if (action == SITE_VIRTUAL_UNMAP)
+        virtual_unmap(unmap->ptr, unmap->size, correlation);
+}
+
 static void follow_record_event(const struct site *site, CUstream stream, const void *parameters)
 {
     const cuEventRecordWithFlags_params *flagged = parameters;
@@ -104,7 +126,6 @@ static void follow_success(const struct site *site, const CUpti_CallbackData *ca
 {
     const void *parameters = call->functionParams;
     const cuStreamWaitEvent_params *wait = parameters;
-    const cuMemCreate_params *create = parameters;
     CUstream stream = sites_stream(site, parameters);
     switch (site->action) {
     case SITE_RESET:
@@ -124,15 +145,8 @@ static void follow_success(const struct site *site, const CUpti_CallbackData *ca
         if (streams_any_capturing() && !(wait->Flags & CU_EVENT_WAIT_EXTERNAL))
             streams_wait_event(call->context, stream, wait->hEvent);
         break;
-    case SITE_VIRTUAL_CREATE:
-        allocations_create_virtual(*create->handle, create->size, create->prop,
-                                   correlation_of_call(call->correlationId));
-        break;
-    case SITE_VIRTUAL_RELEASE:
-        allocations_release_virtual(((const cuMemRelease_params *)parameters)->handle,
-                                    correlation_of_call(call->correlationId));
-        break;
     default:
+        follow_virtual(site->action, parameters, correlation_of_call(call->correlationId));
         follow_graph(site->action, parameters);
     }
 }

@@ -279,6 +279,9 @@ static void records_wait(const struct delivery *delivery,
 
 static void records_overhead(const struct delivery *delivery, const CUpti_ActivityOverhead3 *record)
 {
+    /* CUPTI allocates these details for each record, and leaves them to its client. */
+    if (record->overheadKind == CUPTI_ACTIVITY_OVERHEAD_COMMAND_BUFFER_FULL)
+        free(record->overheadData);
     /* Outside any call this is our own flush thread, which delays nobody. */
     if (record->overheadKind == CUPTI_ACTIVITY_OVERHEAD_CUPTI_BUFFER_FLUSH &&
         !record->correlationId)

@@ -109,7 +109,8 @@ static const struct site_row rows[] = {
     ACTION(cuMemCreate, SITE_VIRTUAL_CREATE),
     ACTION(cuMemRelease, SITE_VIRTUAL_RELEASE),
     ACTION(cuMemMap, SITE_VIRTUAL_MAP),
-    ACTION(cuMemUnmap, SITE_VIRTUAL_MAP),
+    ACTION(cuMemUnmap, SITE_VIRTUAL_UNMAP),
+    ACTION(cuMemRetainAllocationHandle, SITE_VIRTUAL_RETAIN),
 
     ACTION(cuGraphInstantiate, SITE_GRAPH_INSTANTIATE),
     ACTION(cuGraphInstantiate_v2, SITE_GRAPH_INSTANTIATE),
@@ -173,10 +174,8 @@ void sites_start(void)
 
 static bool sites_is_always_needed(const struct site *site)
 {
-    /* A launch must wait its turn while one from the window that just closed is replayed. */
-    bool launches = site->role == CALL_LAUNCH || site->role == CALL_GRAPH_LAUNCH;
-    return site->action >= SITE_FIRST_FOLLOWED ||
-           (launches && site->of_driver && counters_replay_is_on());
+    /* Work must wait its turn while a launch from the window that just closed is replayed. */
+    return site->action >= SITE_FIRST_FOLLOWED || (site->submits && counters_replay_is_on());
 }
 
 void sites_enable(bool in_window, bool enable)

@@ -2,6 +2,7 @@
  * Hand-filled records, stepped through by the toolkit's own CUPTI, which needs no driver for that.
  * The functions at the top take the place of the capture, the counters and the GPUs.
  */
+#include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -208,6 +209,29 @@ START_TEST(allocations_are_passed_on_in_order)
         ck_assert_uint_eq(events[i].memory.bytes, i);
 }
 
+/* A sanitizer's allocator keeps its own books. */
+extern size_t __sanitizer_get_current_allocated_bytes(void) __attribute__((weak)); /* NOLINT */
+
+static size_t allocated_bytes(void)
+{
+    if (__sanitizer_get_current_allocated_bytes)
+        return __sanitizer_get_current_allocated_bytes();
+    struct mallinfo2 heap = mallinfo2();
+    return heap.uordblks + heap.hblkhd;
+}
+
+START_TEST(the_details_of_a_full_command_buffer_are_freed)
+{
+    const size_t details_bytes = 1 << 20;
+    start();
+    size_t before_bytes = allocated_bytes();
+    ADD(CUpti_ActivityOverhead3, .kind = CUPTI_ACTIVITY_KIND_OVERHEAD,
+        .overheadKind = CUPTI_ACTIVITY_OVERHEAD_COMMAND_BUFFER_FULL,
+        .overheadData = malloc(details_bytes));
+    submit(1);
+    ck_assert_uint_lt(allocated_bytes(), before_bytes + details_bytes);
+}
+
 START_TEST(an_unreadable_record_is_a_loss)
 {
     start();
@@ -220,4 +244,4 @@ START_TEST(an_unreadable_record_is_a_loss)
 SUITE(a_kernel_gets_trace_time_its_verdict_and_its_outermost_call,
       every_kind_is_read_from_one_buffer, work_without_valid_times_or_a_verdict_is_kept,
       of_a_selected_graph_only_matching_nodes_are_selected, allocations_are_passed_on_in_order,
-      an_unreadable_record_is_a_loss)
+      the_details_of_a_full_command_buffer_are_freed, an_unreadable_record_is_a_loss)

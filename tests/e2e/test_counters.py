@@ -178,6 +178,12 @@ class PerKernel(CountersCase):
         self.assertEqual(self.measured(trace), [("a", 320)] * 50)
         self.assert_timeline(trace, {"a": (50, 10), "rival": (int(self.done.stdout), 1)})
 
+    def test_another_threads_transfers_wait_for_a_replay_which_would_undo_them(self):
+        trace = self.measure("--kernel a --count 50 --counters basic",
+                             "filler " + "a:60000 " * 50 + "join")
+        self.assertEqual(self.measured(trace), [("a", 60000 * 32)] * 50)
+        self.assertEqual(self.summary["capture"]["memsets"], int(self.done.stdout))
+
     def test_nothing_is_replayed_while_another_stream_captures(self):
         trace = self.measure("--count 9 --counters basic", "capture a:10 end b:20")
         self.assertEqual(self.measured(trace), [("b", 640)])

@@ -54,6 +54,33 @@ class Program(steps.Case):
         trace, _ = self.preload(steps.PROGRAM, *script.split(), name="bare.pftrace", sim=True)
         self.assertEqual(counts(self.report(trace)["kernels"]), wanted)
 
+    def test_releases_in_destructors_do_not_each_wait_for_the_record_of_a_flush(self):
+        log = self.dir / "calls"
+        report = self.steps("destructor:last device:0 " + "allocate:64 " * 60, OVERHEAD=1,
+                            CALL_LOG=log)
+        self.assertEqual((counts(report["api"])["cuMemFree"], report["memory"]["live_at_end_bytes"]),
+                         (60, 0))
+        self.assertLess(log.read_text().count("cuptiActivityFlushAll"), 60 * 4)
+
+    def test_nothing_is_flushed_while_the_driver_starts(self):
+        self.assertEqual(self.kernels("device:0 launch:k", INIT_MS=600), {"k": 1})
+
+    def test_virtual_memory_lives_until_it_is_unmapped(self):
+        grow = "device:0 virtual:grow virtual:look virtual:grow virtual:grow "
+        for records in ("create", "none"):
+            for script, live_bytes in (("", 6 << 20), ("virtual:unmap virtual:grow", 2 << 20)):
+                with self.subTest(records=records, script=script):
+                    memory = self.steps(grow + script, VMM_RECORDS=records)["memory"]
+                    self.assertEqual((memory["peak_bytes"], memory["live_at_end_bytes"]),
+                                     (6 << 20, live_bytes))
+
+    def test_a_replay_stops_waiting_for_work_that_never_ends(self):
+        # With the program's clock set back, the wait's minute is over two seconds after it begins.
+        report = self.steps("device:0 clock:-58 launch:receive use:side launch:a again:3 sync",
+                            "--kernel a --count 3 --counters basic", HANG="receive")
+        self.assertEqual((counts(report["kernels"])["a"], report["counters"]), (4, []))
+        self.assertEqual(self.done.stderr.count("gpuprof: --counters is off from here on"), 1)
+
     def test_a_forked_child_leaves_cupti_alone(self):
         self.assertEqual(self.kernels("device:0 launch:k fork launch:k"), {"k": 2})
 

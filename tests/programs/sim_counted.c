@@ -7,6 +7,7 @@
  *   [ ... ]      the same, with no order among the kernels
  *   capture ... end   keep another stream capturing meanwhile
  *   rival ... join    let another thread launch the kernel `rival` meanwhile, and print how often
+ *   filler ... join   the same with memsets
  *   bad          a launch that the driver refuses
  *   reset        destroy the GPU's context
  *   start, stop  cuProfilerStart and cuProfilerStop
@@ -38,6 +39,7 @@ static CUgraph graph;
 static CUgraphNode last_node;
 static bool chained;
 static pthread_t rival;
+static CUdeviceptr filled; /* if set, the rival fills it and launches nothing */
 static atomic_bool rival_stops;
 static atomic_int rival_launches;
 
@@ -120,7 +122,7 @@ static void *run_rival(void *unused)
     CHECK(cuCtxSetCurrent(context));
     CHECK(cuStreamCreate(&own, CU_STREAM_NON_BLOCKING));
     while (!atomic_load(&rival_stops)) {
-        CHECK(launch("rival", 1, 32, own));
+        CHECK(filled ? cuMemsetD8Async(filled, 1, 64, own) : launch("rival", 1, 32, own));
         CHECK(cuStreamSynchronize(own));
         atomic_fetch_add(&rival_launches, 1);
     }
@@ -133,6 +135,12 @@ static void start_rival(void)
         exit(1);
     while (!atomic_load(&rival_launches))
         sched_yield();
+}
+
+static void start_filler(void)
+{
+    CHECK(cuMemAlloc(&filled, 64));
+    start_rival();
 }
 
 static void join_rival(void)
@@ -180,13 +188,11 @@ static const struct {
     const char *word;
     void (*run)(void);
 } steps[] = {
-    {"{", begin_chain},         {"}", launch_graph},
-    {"[", begin_branches},      {"]", launch_graph},
-    {"capture", begin_capture}, {"end", end_capture},
-    {"rival", start_rival},     {"join", join_rival},
-    {"bad", launch_badly},      {"reset", reset},
-    {"start", start_profiler},  {"stop", stop_profiler},
-    {"pause", wait_for_line},   {NULL, NULL},
+    {"{", begin_chain},      {"}", launch_graph},        {"[", begin_branches},
+    {"]", launch_graph},     {"capture", begin_capture}, {"end", end_capture},
+    {"rival", start_rival},  {"filler", start_filler},   {"join", join_rival},
+    {"bad", launch_badly},   {"reset", reset},           {"start", start_profiler},
+    {"stop", stop_profiler}, {"pause", wait_for_line},   {NULL, NULL},
 };
 
 int main(int argc, char **argv)

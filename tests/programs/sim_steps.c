@@ -98,6 +98,32 @@ static void step_free(const char *unused)
     CHECK(cuMemFree(blocks[--block_count]));
 }
 
+/* Grows a range of virtual memory by 2 MiB, keeping no handle; looks its handle up; or unmaps it.
+ */
+static void step_virtual(const char *what)
+{
+    static const size_t step_bytes = 2 << 20;
+    static CUdeviceptr range;
+    static size_t mapped_bytes;
+    const CUmemAllocationProp properties = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                            .location.type = CU_MEM_LOCATION_TYPE_DEVICE};
+    CUmemGenericAllocationHandle handle;
+    if (!range)
+        CHECK(cuMemAddressReserve(&range, 16 * step_bytes, 0, 0, 0));
+    if (strcmp(what, "grow") == 0) {
+        CHECK(cuMemCreate(&handle, step_bytes, &properties, 0));
+        CHECK(cuMemMap(range + mapped_bytes, step_bytes, 0, handle, 0));
+        CHECK(cuMemRelease(handle));
+        mapped_bytes += step_bytes;
+    } else if (strcmp(what, "look") == 0) {
+        CHECK(cuMemRetainAllocationHandle(&handle, (void *)(uintptr_t)range));
+        CHECK(cuMemRelease(handle));
+    } else {
+        CHECK(cuMemUnmap(range, mapped_bytes));
+        mapped_bytes = 0;
+    }
+}
+
 static void step_copy(const char *bytes)
 {
     CHECK(cuMemcpyDtoDAsync(blocks[0], blocks[0] + number(bytes), (size_t)number(bytes), stream));
@@ -260,6 +286,8 @@ __attribute__((destructor)) static void launch_in_destructor(void)
 {
     if (destructor_kernel)
         step_launch(destructor_kernel);
+    while (destructor_kernel && block_count)
+        step_free(NULL);
 }
 
 static void launch_in_handler(void)
@@ -290,7 +318,8 @@ static const struct {
              STEP(copy),     STEP(memset), STEP(sync),  STEP(waiter),   STEP(poll),
              STEP(profiler), STEP(reload), STEP(use),   STEP(follow),   STEP(capture),
              STEP(graph),    STEP(node),   STEP(name),  STEP(fork),     STEP(clock),
-             STEP(sleep),    STEP(load),   STEP(print), STEP(atexit),   STEP(destructor)};
+             STEP(sleep),    STEP(load),   STEP(print), STEP(atexit),   STEP(destructor),
+             STEP(virtual)};
 
 int main(int argc, char **argv)
 {

@@ -33,6 +33,7 @@ static const struct control {
     {"GPUSIM_DROP_EVERY", &sim_controls.drop_every, {NULL}},
     {"GPUSIM_ZERO_EVERY", &sim_controls.zero_every, {NULL}},
     {"GPUSIM_BACKWARDS_EVERY", &sim_controls.backwards_every, {NULL}},
+    {"GPUSIM_INIT_MS", &sim_controls.init_ms, {NULL}},
     {"GPUSIM_MPS", &sim_controls.mps, {NULL}},
     {"GPUSIM_DRIVER_VERSION", &sim_controls.driver_version, {NULL}},
     {"GPUSIM_OVERHEAD", &sim_controls.overhead, {NULL}},

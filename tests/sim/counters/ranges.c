@@ -61,6 +61,14 @@ void ranges_on_kernel(struct sim_kernel_run *run)
     add_row(row);
 }
 
+void sim_counters_on_transfer(CUcontext context)
+{
+    model_lock();
+    if (profiler && profiler->context == context && profiler->started)
+        sim_breach("a copy or memset ran during a replay, whose restoring of memory undoes it");
+    model_unlock();
+}
+
 CUptiResult cuptiRangeProfilerEnable(CUpti_RangeProfiler_Enable_Params *params)
 {
     MODEL_ENTER(CUpti_RangeProfiler_Enable_Params);

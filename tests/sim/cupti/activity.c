@@ -133,10 +133,18 @@ static uint8_t *activity_reserve(size_t size_bytes, uint64_t complete_ns)
            (sim_controls.call_order ? buffer->used_bytes - size_bytes : 0);
 }
 
+static uint32_t activity_graph_id(const void *record, CUpti_ActivityKind kind)
+{
+    uint32_t graph_id = 0;
+    if (layouts[kind].graph_offset) {
+        memcpy(&graph_id, (const char *)record + layouts[kind].graph_offset, sizeof graph_id);
+    }
+    return graph_id;
+}
+
 static bool activity_is_wanted(const void *record, CUpti_ActivityKind kind)
 {
     const CUpti_ActivitySynchronization2 *wait = record;
-    uint32_t graph_id = 0;
     if (kind == CUPTI_ACTIVITY_KIND_RUNTIME || kind == CUPTI_ACTIVITY_KIND_DRIVER) {
         return request_buffer != NULL;
     }
@@ -149,10 +157,7 @@ static bool activity_is_wanted(const void *record, CUpti_ActivityKind kind)
         return !(hides_polls && wait->returnValue) &&
                !(is_device_wait && sim_controls.cupti_version == 130000);
     }
-    if (layouts[kind].graph_offset) {
-        memcpy(&graph_id, (const char *)record + layouts[kind].graph_offset, sizeof graph_id);
-    }
-    return !(graph_id && enabled_kinds[CUPTI_ACTIVITY_KIND_GRAPH_TRACE]);
+    return !(activity_graph_id(record, kind) && enabled_kinds[CUPTI_ACTIVITY_KIND_GRAPH_TRACE]);
 }
 
 static bool activity_is_nth(uint64_t every)
@@ -176,6 +181,10 @@ void activity_add(const void *record, size_t size_bytes, uint64_t complete_ns)
 {
     CUpti_ActivityKind kind = ((const CUpti_Activity *)record)->kind;
     size_t own_bytes = activity_size(kind);
+    if ((kind == CUPTI_ACTIVITY_KIND_MEMCPY || kind == CUPTI_ACTIVITY_KIND_MEMSET) &&
+        !activity_graph_id(record, kind) && sim_counters_on_transfer) {
+        sim_counters_on_transfer(sim_context_current());
+    }
     if (own_bytes == 0 || !activity_is_wanted(record, kind)) {
         return;
     }
@@ -327,11 +336,22 @@ CUptiResult cuptiActivityFlushAll(uint32_t flag)
     if (sim_this_thread()->place > SIM_IN_API_CALLBACK) {
         sim_breach("a flush from a buffer or resource callback deadlocks");
     }
+    if (sim_is_initializing_elsewhere()) {
+        sim_breach("a flush was made while another thread is in cuInit");
+    }
+    uint64_t began_ns = sim_now_ns();
     if (atomic_exchange(&is_flushing, true)) {
         sim_breach("concurrent flushes deadlock");
     }
     activity_deliver(flag & CUPTI_ACTIVITY_FLAG_FLUSH_FORCED ? EVERY_BUFFER : COMPLETE);
     is_flushing = false;
+    CUpti_ActivityOverhead3 overhead = {.kind = CUPTI_ACTIVITY_KIND_OVERHEAD,
+                                        .overheadKind = CUPTI_ACTIVITY_OVERHEAD_CUPTI_BUFFER_FLUSH,
+                                        .start = sim_timestamp(began_ns),
+                                        .end = sim_timestamp(sim_now_ns())};
+    if (sim_controls.overhead) {
+        activity_add(&overhead, sizeof overhead, 0);
+    }
     return CUPTI_SUCCESS;
 }
 

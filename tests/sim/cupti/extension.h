@@ -34,6 +34,9 @@ struct sim_kernel_run {
  * callbacks, under the model's lock: so never by two threads at once. */
 void sim_counters_on_kernel(struct sim_kernel_run *run) __attribute__((weak));
 
+/* The same, for a copy or memset outside a graph. */
+void sim_counters_on_transfer(CUcontext context) __attribute__((weak));
+
 /* Logs the call, aborts if no CUPTI call is allowed now, and gives the error that GPUSIM_FAIL or an
  * earlier fatal error demands. */
 CUptiResult sim_cupti_enter(const char *name);

@@ -1,6 +1,7 @@
 /* cuInit, the devices and their contexts. */
 #include <dlfcn.h>
 #include <pthread.h>
+#include <unistd.h>
 
 #include "driver/driver.h"
 
@@ -260,6 +261,7 @@ static void device_start(void)
     thread->is_initializing = true;
     is_initializing = true;
     device_inject(getenv("CUDA_INJECTION64_PATH"));
+    usleep((useconds_t)sim_controls.init_ms * 1000);
     is_initializing = false;
     is_initialized = device_count > 0;
     if (is_initialized) {

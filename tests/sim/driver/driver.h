@@ -226,6 +226,7 @@ struct allocation {
     CUmemoryPool pool;
     bool is_in_graph; /* its bytes outlive a release, because each launch allocates them again */
     bool is_released;
+    CUmemGenericAllocationHandle mapped; /* what a mapping holds on to */
     struct allocation *prev, *next;
 };
 
@@ -264,6 +265,7 @@ void memory_run_node(CUdeviceptr address, bool is_release, CUstream stream);
 CUresult memory_reserve(CUdeviceptr *out, size_t size_bytes);
 CUresult memory_unreserve(CUdeviceptr address, size_t size_bytes);
 CUresult memory_create_physical(CUmemGenericAllocationHandle *out, size_t size_bytes, int device);
+CUresult memory_retain_physical(CUmemGenericAllocationHandle *out, CUdeviceptr address);
 CUresult memory_release_physical(CUmemGenericAllocationHandle handle);
 CUresult memory_map(CUdeviceptr address, size_t size_bytes, CUmemGenericAllocationHandle handle);
 CUresult array_create(CUarray *out, const CUDA_ARRAY3D_DESCRIPTOR *shape);

@@ -15,6 +15,7 @@ enum {
 struct physical {
     struct object object;
     struct allocation allocation;
+    size_t more_holders; /* handles and mappings, beyond one */
 };
 
 static void *by_address;
@@ -263,6 +264,9 @@ CUresult memory_forget(CUdeviceptr address, size_t size_bytes, int origin)
             return CUDA_ERROR_INVALID_VALUE;
         }
         address += allocation->size_bytes;
+        if (allocation->mapped) {
+            TRY(memory_release_physical(allocation->mapped));
+        }
         memory_remove(allocation, NULL);
     }
     return CUDA_SUCCESS;
@@ -449,23 +453,43 @@ CUresult memory_create_physical(CUmemGenericAllocationHandle *out, size_t size_b
     return PUT(out, ADDRESS(physical));
 }
 
+CUresult memory_retain_physical(CUmemGenericAllocationHandle *out, CUdeviceptr address)
+{
+    const struct allocation *mapping = memory_find(address);
+    if (!mapping || !mapping->mapped) {
+        return CUDA_ERROR_INVALID_VALUE;
+    }
+    struct physical *physical = pointer_of(mapping->mapped);
+    physical->more_holders++;
+    return PUT(out, mapping->mapped);
+}
+
 CUresult memory_release_physical(CUmemGenericAllocationHandle handle)
 {
     struct physical *physical = pointer_of(handle);
     TRY(WITH(PHYSICAL, physical, CUDA_SUCCESS));
+    if (physical->more_holders) {
+        physical->more_holders--;
+        return CUDA_SUCCESS;
+    }
     memory_account_physical(physical, true);
     return object_free(physical);
 }
 
 CUresult memory_map(CUdeviceptr address, size_t size_bytes, CUmemGenericAllocationHandle handle)
 {
-    const struct physical *physical = pointer_of(handle);
+    struct physical *physical = pointer_of(handle);
     TRY(WITH(PHYSICAL, physical, CUDA_SUCCESS));
     struct allocation description = physical->allocation;
     description.base = pointer_of(address);
     description.size_bytes = size_bytes;
     description.origin = FROM_MAPPING;
-    return memory_insert(description) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+    description.mapped = handle;
+    if (!memory_insert(description)) {
+        return CUDA_ERROR_INVALID_VALUE;
+    }
+    physical->more_holders++;
+    return CUDA_SUCCESS;
 }
 
 size_t sim_array_element_bytes(CUarray array)

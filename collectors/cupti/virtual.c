@@ -1,0 +1,126 @@
+#include "collectors/cupti/virtual.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "base/buffer.h"
+#include "base/clock.h"
+#include "base/hash.h"
+#include "collectors/capture.h"
+#include "collectors/cupti/allocations.h"
+#include "collectors/devices.h"
+
+struct block {
+    CUmemGenericAllocationHandle handle;
+    size_t handle_count, mapped_count;
+    uint32_t device;
+    struct event_memory memory;
+    UT_hash_handle hh;
+};
+
+struct mapping {
+    CUdeviceptr address;
+    struct block *block;
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct block *blocks;
+static struct mapping *mappings;
+static size_t mapping_count, mapping_capacity;
+
+static void block_report(const struct block *block, uint64_t correlation)
+{
+    struct event event = {.start_ns = clock_boot_ns(),
+                          .correlation = correlation,
+                          .device = block->device,
+                          .memory = block->memory};
+    allocations_add(&event);
+}
+
+static struct block *block_find(CUmemGenericAllocationHandle handle)
+{
+    struct block *block;
+    HASH_FIND(hh, blocks, &handle, sizeof handle, block);
+    return block;
+}
+
+static void block_free_if_unused(struct block *block, uint64_t correlation)
+{
+    if (block->handle_count || block->mapped_count)
+        return;
+    block->memory.release = true;
+    block_report(block, correlation);
+    HASH_DEL(blocks, block); /* NOLINT(clang-analyzer-*) */
+    free(block);
+}
+
+void virtual_create(CUmemGenericAllocationHandle handle, uint64_t bytes,
+                    const CUmemAllocationProp *properties, uint64_t correlation)
+{
+    bool on_device = properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE;
+    struct block *block = malloc(sizeof *block);
+    if (!block) {
+        capture_loss("no memory to follow an allocation", 1);
+        return;
+    }
+    *block = (struct block){.handle = handle,
+                            .handle_count = 1,
+                            .device = on_device ? devices_number((uint32_t)properties->location.id)
+                                                : EVENT_NO_DEVICE,
+                            .memory = {.kind = on_device ? MEMORY_DEVICE : MEMORY_PINNED,
+                                       .source = SOURCE_VIRTUAL,
+                                       .address = handle,
+                                       .bytes = bytes}};
+    pthread_mutex_lock(&lock);
+    block_report(block, correlation);
+    HASH_ADD(hh, blocks, handle, sizeof handle, block);
+    if (!block->hh.tbl)
+        free(block);
+    pthread_mutex_unlock(&lock);
+}
+
+void virtual_retain(CUmemGenericAllocationHandle handle)
+{
+    pthread_mutex_lock(&lock);
+    struct block *block = block_find(handle);
+    if (block)
+        block->handle_count++;
+    pthread_mutex_unlock(&lock);
+}
+
+void virtual_release(CUmemGenericAllocationHandle handle, uint64_t correlation)
+{
+    pthread_mutex_lock(&lock);
+    struct block *block = block_find(handle);
+    if (block && block->handle_count) {
+        block->handle_count--;
+        block_free_if_unused(block, correlation);
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+void virtual_map(CUmemGenericAllocationHandle handle, CUdeviceptr address)
+{
+    pthread_mutex_lock(&lock);
+    struct block *block = block_find(handle);
+    if (block && ARRAY_RESERVE(mappings, mapping_capacity, mapping_count + 1)) {
+        mappings[mapping_count++] = (struct mapping){address, block};
+        block->mapped_count++;
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+/* One call may cover many mappings. */
+void virtual_unmap(CUdeviceptr address, uint64_t bytes, uint64_t correlation)
+{
+    pthread_mutex_lock(&lock);
+    for (size_t left = mapping_count; left > 0; left--) {
+        struct mapping *mapping = &mappings[left - 1];
+        if (mapping->address - address >= bytes)
+            continue;
+        mapping->block->mapped_count--;
+        block_free_if_unused(mapping->block, correlation);
+        *mapping = mappings[--mapping_count];
+    }
+    pthread_mutex_unlock(&lock);
+}
