@@ -24,7 +24,10 @@ if(GPUPROF_CUDA)
   find_path(CUPTI_HEADERS cupti.h HINTS ${cuda_roots} PATH_SUFFIXES include extras/CUPTI/include)
   find_path(CUDA_LIBRARY_DIR libcudart.so HINTS ${cuda_roots} PATH_SUFFIXES lib64 lib)
 endif()
-if(GPUPROF_CUDA AND CUDA_HEADERS AND CUPTI_HEADERS)
+if(GPUPROF_CUDA AND CUDA_HEADERS AND CUPTI_HEADERS AND NOT EXISTS ${CUPTI_HEADERS}/cupti_range_profiler.h)
+  message(WARNING "The CUDA Toolkit in ${CUDA_HEADERS} is older than 12.6 Update 2 (set CUDA_HOME to a "
+                  "newer one, in a fresh build folder): building only what reads traces")
+elseif(GPUPROF_CUDA AND CUDA_HEADERS AND CUPTI_HEADERS)
   set(CUDA_INCLUDE_DIR ${CUDA_HEADERS})
   # cupti_profiler_host.h includes C++'s <string> before CUDA 13.1, and uses nothing of it.
   file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/cupti-shim/string CONTENT "")

@@ -15,7 +15,7 @@ enum {
 /* Any of them may be missing from a driver. */
 #define GRAPH_CALLS(X)               \
     X(cuGraphGetNodes)               \
-    X(cuGraphGetEdges)               \
+    X(cuGraphGetEdges_v2)            \
     X(cuGraphNodeGetType)            \
     X(cuGraphKernelNodeGetParams)    \
     X(cuGraphChildGraphNodeGetGraph) \
@@ -124,7 +124,7 @@ static bool ranked_relax(struct ranked *ranked, size_t count, const CUgraphNode 
 static bool nodes_sort(CUgraph graph, CUgraphNode *handles, size_t count)
 {
     size_t edge_count = 0;
-    if (!SUCCEEDS(cuGraphGetEdges, graph, NULL, NULL, NULL, &edge_count))
+    if (!SUCCEEDS(cuGraphGetEdges_v2, graph, NULL, NULL, NULL, &edge_count))
         return false;
     if (!edge_count)
         return true;
@@ -133,7 +133,7 @@ static bool nodes_sort(CUgraph graph, CUgraphNode *handles, size_t count)
     struct ranked *ranked = calloc(count, sizeof *ranked);
     bool known =
         edges && edge_data && ranked &&
-        SUCCEEDS(cuGraphGetEdges, graph, edges, edges + edge_count, edge_data, &edge_count);
+        SUCCEEDS(cuGraphGetEdges_v2, graph, edges, edges + edge_count, edge_data, &edge_count);
     if (known) {
         for (size_t i = 0; i < count; i++)
             ranked[i] = (struct ranked){handles[i], i, i};

@@ -5,6 +5,8 @@
  */
 #pragma once
 
+#include <stdbool.h> /* which CUPTI 13.2's headers use and do not include */
+
 #include <cupti_range_profiler.h>
 
 #include "collectors/counters/plan.h"

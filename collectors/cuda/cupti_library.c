@@ -357,7 +357,7 @@ void *cupti_library_symbol(const char *name)
 /* From a table, since CUPTI may not be called once it has refused us or has failed for good. */
 const char *cupti_library_result_name(CUptiResult result)
 {
-    switch (result) {
+    switch ((int)result) {
 #define RESULT(name) \
     case name:       \
         return #name;

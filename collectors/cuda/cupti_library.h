@@ -5,10 +5,19 @@
 #pragma once
 
 #include <cupti_result.h>
+#include <cupti_version.h>
 #include <stdbool.h>
 #include <stdint.h>
 
 #include "base/error.h"
+
+/* Results that a newer library than the headers can give. */
+#if CUPTI_API_VERSION < 130000
+#define CUPTI_ERROR_MIG_DEVICE_NOT_SUPPORTED ((CUptiResult)43)
+#define CUPTI_ERROR_SLI_DEVICE_NOT_SUPPORTED ((CUptiResult)44)
+#define CUPTI_ERROR_WSL_DEVICE_NOT_SUPPORTED ((CUptiResult)45)
+#define CUPTI_ERROR_INVALID_CHIP_NAME ((CUptiResult)46)
+#endif
 
 /* Values of cuptiGetVersion from which records and calls changed. */
 enum cupti_api {

@@ -86,7 +86,6 @@ static const struct {
     NAMED(JitCompilationDisabled),
     NAMED(UnsupportedExecAffinity),
     NAMED(UnsupportedDevSideSync),
-    NAMED(Contained),
     NAMED(InvalidSource),
     NAMED(FileNotFound),
     NAMED(SharedObjectSymbolNotFound),
@@ -116,7 +115,6 @@ static const struct {
     NAMED(InvalidPc),
     NAMED(LaunchFailure),
     NAMED(CooperativeLaunchTooLarge),
-    NAMED(TensorMemoryLeak),
     NAMED(NotPermitted),
     NAMED(NotSupported),
     NAMED(SystemNotReady),
@@ -147,6 +145,10 @@ static const struct {
     NAMED(InvalidResourceType),
     NAMED(InvalidResourceConfiguration),
     NAMED(Unknown),
+#if CUDA_VERSION >= 13000
+    NAMED(Contained),
+    NAMED(TensorMemoryLeak),
+#endif
 };
 
 const char *errors_name(int32_t result, bool of_driver)

@@ -5,6 +5,7 @@
 #include "collectors/cupti/records.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -172,12 +173,15 @@ static void records_kernel(const struct delivery *delivery, const CUpti_Activity
     .direction =                                                                                   \
         (record)->copyKind < COUNT_OF(directions) ? directions[(record)->copyKind] : COPY_UNKNOWN
 
-static void records_copy(const struct delivery *delivery, const CUpti_ActivityMemcpy6 *record)
+static void records_copy(const struct delivery *delivery, const CUpti_ActivityMemcpy5 *record)
 {
     struct event event = WORK_EVENT(EVENT_COPY, record);
     event.copy = (struct event_copy){COPY_FIELDS(record)};
-    if (api.version >= CUPTI_API_12_8 && record->copyCount > 1)
-        event.copy.batch_count = (uint32_t)MIN(record->copyCount, UINT32_MAX);
+    uint64_t copy_count = 0; /* the field that 12.8 added */
+    if (api.version >= CUPTI_API_12_8)
+        memcpy(&copy_count, record + 1, sizeof copy_count);
+    if (copy_count > 1)
+        event.copy.batch_count = (uint32_t)MIN(copy_count, UINT32_MAX);
     if (!records_time(delivery, &event, record->start, record->end))
         event.flags = EVENT_UNTIMED;
 
@@ -258,7 +262,7 @@ static void records_pool(const struct delivery *delivery, const CUpti_ActivityMe
 }
 
 static void records_wait(const struct delivery *delivery,
-                         const CUpti_ActivitySynchronization2 *record)
+                         const CUpti_ActivitySynchronization *record)
 {
     /* Queries have such records too, and so have the profiler's own waits: neither has an entry. */
     struct correlation_entry entry;

@@ -40,6 +40,35 @@ struct site_row {
         false, CUPTI_RUNTIME_TRACE_CBID_##call, .action = (what) \
     }
 
+/*
+ * Copies that CUDA 12.6's headers lack: the id, which the _ptsz twin's follows, and how many 8-byte
+ * parameters come before the stream. Headers that have them check the numbers.
+ */
+/* clang-format off */
+#define COPIES_OF_13_0(X) \
+    X(cuMemcpyBatchAsync, 776, 8) \
+    X(cuMemcpy3DBatchAsync, 778, 4) \
+    X(cuMemcpyBatchAsync_v2, 796, 7) \
+    X(cuMemcpy3DBatchAsync_v2, 798, 3)
+#define COPIES_OF_13_2(X) \
+    X(cuMemcpyWithAttributesAsync, 837, 4) \
+    X(cuMemcpy3DWithAttributesAsync, 839, 2)
+#define NEWER_ROWS(call, id, before) \
+    {true, (id), SITE_PLAIN, 8 * (before) + 1, 0}, \
+    {true, (id) + 1, SITE_PLAIN, 8 * (before) + 1, 0},
+/* clang-format on */
+#define NEWER_CHECK(call, id, before)                                            \
+    _Static_assert(CUPTI_DRIVER_TRACE_CBID_##call == (id) &&                     \
+                       CUPTI_DRIVER_TRACE_CBID_##call##_ptsz == (id) + 1 &&      \
+                       offsetof(call##_params, hStream) == (size_t)8 * (before), \
+                   #call);
+#if CUPTI_API_VERSION >= 130000
+COPIES_OF_13_0(NEWER_CHECK)
+#endif
+#if CUPTI_API_VERSION >= 130200
+COPIES_OF_13_2(NEWER_CHECK)
+#endif
+
 /* The calls whose parameters are read. A call may have several rows. */
 static const struct site_row rows[] = {
     IN_STREAM(cuLaunchKernel, SITE_LAUNCH, hStream),
@@ -59,10 +88,6 @@ static const struct site_row rows[] = {
     IN_STREAM(cuMemcpy2DAsync_v2, SITE_PLAIN, hStream),
     IN_STREAM(cuMemcpy3DAsync_v2, SITE_PLAIN, hStream),
     IN_STREAM(cuMemcpy3DPeerAsync, SITE_PLAIN, hStream),
-    IN_STREAM(cuMemcpyBatchAsync, SITE_PLAIN, hStream),
-    IN_STREAM(cuMemcpyBatchAsync_v2, SITE_PLAIN, hStream),
-    IN_STREAM(cuMemcpy3DBatchAsync, SITE_PLAIN, hStream),
-    IN_STREAM(cuMemcpy3DBatchAsync_v2, SITE_PLAIN, hStream),
     IN_STREAM(cuMemsetD8Async, SITE_PLAIN, hStream),
     IN_STREAM(cuMemsetD16Async, SITE_PLAIN, hStream),
     IN_STREAM(cuMemsetD32Async, SITE_PLAIN, hStream),
@@ -125,7 +150,7 @@ static const struct site_row rows[] = {
     ACTION(cuGraphExecNodeSetParams, SITE_GRAPH_SET_NODE),
     ACTION(cuGraphNodeSetEnabled, SITE_GRAPH_ENABLE_NODE),
     ACTION(cuGraphExecDestroy, SITE_GRAPH_DESTROY),
-};
+    COPIES_OF_13_0(NEWER_ROWS) COPIES_OF_13_2(NEWER_ROWS)};
 
 static CUpti_CallbackDomain sites_domain(bool of_driver)
 {

@@ -75,8 +75,8 @@ static void tracing_tune(void)
     if (record_call)
         record_call(CUPTI_DRIVER_TRACE_CBID_cuProfilerInitialize, 1);
 
-    __typeof__(cuptiActivityEnableAllSyncRecords) *record_polls =
-        CUPTI_FUNCTION(cuptiActivityEnableAllSyncRecords);
+    CUptiResult (*record_polls)(uint8_t) =
+        cupti_library_symbol("cuptiActivityEnableAllSyncRecords");
     if (record_polls)
         record_polls(0);
 }

@@ -1,4 +1,6 @@
 /* The range profiler, with automatic ranges and kernel replay only. */
+#include <stdbool.h> /* which CUPTI 13.2's headers use and do not include */
+
 #include <cupti_range_profiler.h>
 #include <fnmatch.h>
 #include <stdlib.h>
