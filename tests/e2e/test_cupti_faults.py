@@ -58,8 +58,8 @@ class Program(steps.Case):
         log = self.dir / "calls"
         report = self.steps("destructor:last device:0 " + "allocate:64 " * 60, OVERHEAD=1,
                             CALL_LOG=log)
-        self.assertEqual((counts(report["api"])["cuMemFree"], report["memory"]["live_at_end_bytes"]),
-                         (60, 0))
+        self.assertEqual(counts(report["api"])["cuMemFree"], 60)
+        self.assertEqual(report["memory"]["live_at_end_bytes"], 0)
         self.assertLess(log.read_text().count("cuptiActivityFlushAll"), 60 * 4)
 
     def test_nothing_is_flushed_while_the_driver_starts(self):
