@@ -117,7 +117,8 @@ class Clusters(scripted.Case):
         as_root = ["--allow-run-as-root"] * (os.geteuid() == 0)
         self.call("mpirun", *as_root, "--oversubscribe", "--mca", "oob_tcp_if_include", "lo",
                   "-n", 3, harness.GPUPROF, "run", "-q", "-o",
-                  "job-%h-%q{OMPI_COMM_WORLD_RANK}.pftrace", CUDA_SCRIPT, "launch:k", "sync", sim=True)
+                  "job-%h-%q{OMPI_COMM_WORLD_RANK}.pftrace", CUDA_SCRIPT, "launch:k", "sync",
+                  sim=True)
         self.assertEqual([rank["rank"] for rank in self.report(self.dir)["ranks"]], [0, 1, 2])
         self.gpuprof("merge", "-o", self.tmp / "all.pftrace", self.dir)
         self.assertEqual(self.slices(self.tmp / "all.pftrace")[0]["k"], 3)
