@@ -28,7 +28,12 @@ static struct {
     uint64_t thread; /* 0 when it has been played */
 } line;
 
-static uint64_t shift_ns;
+/* What is added to recorded times from each one on. It grows whenever the replay falls behind. */
+static struct shift {
+    uint64_t from_ns, by_ns;
+} * shifts;
+static size_t shift_count;
+
 static CUcontext contexts[MOST_CONTEXTS];
 
 static const char *replay_word(void)
@@ -108,15 +113,38 @@ static void replay_resource(void)
         sim_notify(CUPTI_CB_DOMAIN_RESOURCE, id, &(CUpti_ResourceData){.context = *context});
 }
 
+/* Keeps a record in order with the callbacks around it, which read the clock as they are played. */
+static uint64_t replay_shift_at(uint64_t recorded_ns)
+{
+    size_t low = 0, high = shift_count;
+    while (high - low > 1) {
+        size_t middle = low + (high - low) / 2;
+        *(shifts[middle].from_ns <= recorded_ns ? &low : &high) = middle;
+    }
+    return shifts[low].by_ns;
+}
+
+static void replay_wait_for(uint64_t recorded_ns)
+{
+    uint64_t now_ns = sim_timestamp(sim_now_ns());
+    uint64_t due_ns = shift_count ? recorded_ns + shifts[shift_count - 1].by_ns : now_ns;
+    if (due_ns > now_ns)
+        usleep((useconds_t)((due_ns - now_ns + 999) / 1000));
+    shifts = realloc(shifts, (shift_count + 1) * sizeof *shifts);
+    if (!shifts)
+        sim_breach("out of memory");
+    shifts[shift_count++] = (struct shift){recorded_ns, sim_timestamp(sim_now_ns()) - recorded_ns};
+}
+
 static void replay_record(void)
 {
     struct bytes record;
     replay_bytes(&record);
     struct recording_kind kind = recording_kind_of((CUpti_ActivityKind)(uint32_t)record.words[0]);
-    for (size_t i = 0; i < kind.time_count; i++) {
-        uint64_t *time_ns = &record.words[kind.time_offset / sizeof(uint64_t) + i];
-        *time_ns += *time_ns ? shift_ns : 0;
-    }
+    uint64_t *times_ns = &record.words[kind.time_offset / sizeof(uint64_t)];
+    uint64_t shift_ns = replay_shift_at(times_ns[0]);
+    for (size_t i = 0; i < kind.time_count; i++)
+        times_ns[i] += times_ns[i] ? shift_ns : 0;
     if (kind.name_offset)
         replay_point(&record, kind.name_offset, replay_name(line.rest));
     if (kind.kind == CUPTI_ACTIVITY_KIND_OVERHEAD)
@@ -184,11 +212,7 @@ static void replay_hand_over(char *text)
     text[strcspn(text, "\r\n")] = '\0';
     line.rest = text;
     line.word = replay_word();
-    uint64_t time_ns = replay_number();
-    uint64_t now_ns = sim_timestamp(sim_now_ns());
-    shift_ns = shift_ns ? shift_ns : now_ns - time_ns;
-    if (time_ns + shift_ns > now_ns)
-        usleep((useconds_t)((time_ns + shift_ns - now_ns) / 1000));
+    replay_wait_for(replay_number());
     line.thread = replay_number();
     replay_start_thread_once(line.thread);
     pthread_cond_broadcast(&changed);
