@@ -126,14 +126,22 @@ void capture_add(struct sweep *sweep, struct process *process, const struct even
     }
 }
 
+/* Calls and launches show where a program stopped, so they go before the ranges around them. */
 void capture_add_unfinished(struct sweep *sweep, const struct report_unfinished *row)
 {
     struct report *report = sweep->report;
     bool launch = strcmp(row->kind, "launch") == 0;
     sweep->capture->unfinished += !launch;
-    if (report->unfinished.count + (launch ? 0 : LAUNCH_PLACES) >= CAPTURE_UNFINISHED_LIMIT)
+    bool range = strcmp(row->kind, "range") == 0;
+    struct report_unfinished *rows = report->unfinished.rows;
+    size_t count = report->unfinished.count, place = count;
+    while (!range && place && strcmp(rows[place - 1].kind, "range") == 0)
+        place--;
+    if (place + (launch ? 0 : LAUNCH_PLACES) >= CAPTURE_UNFINISHED_LIMIT)
         return;
-    struct report_unfinished *copy = &report->unfinished.rows[report->unfinished.count++];
+    report->unfinished.count = MIN(count + 1, CAPTURE_UNFINISHED_LIMIT);
+    struct report_unfinished *copy = &rows[place];
+    memmove(copy + 1, copy, (report->unfinished.count - 1 - place) * sizeof *copy);
     *copy = *row;
     copy->name = report_copy_text(report, row->name);
     copy->range = report_copy_text(report, row->range);

@@ -13,6 +13,7 @@
 #include "cli/render/csv.h"
 #include "cli/render/html.h"
 #include "cli/render/json.h"
+#include "cli/render/overview.h"
 #include "cli/render/text.h"
 #include "cli/report_load.h"
 
@@ -34,7 +35,7 @@ static const struct format {
 struct request {
     const struct format *format;
     struct table_view view;
-    bool all_sections;
+    bool all_sections, overview;
     size_t order;
     struct analysis_options analysis;
     struct buffer devices, pids; /* of uint32_t */
@@ -127,8 +128,8 @@ static int report_choose_format(struct request *request, const struct arguments 
 
     struct table_view *view = &request->view;
     if (request->format->render == text_render) {
-        view->overview = !view->sections && !request->all_sections;
-        if (!view->overview && !view->top)
+        request->overview = !view->sections && !request->all_sections;
+        if (!request->overview && !view->top)
             view->top = TEXT_TOP;
     }
     if (request->all_sections)
@@ -199,7 +200,10 @@ static int report_write(const struct request *request, const struct arguments *a
     int result = -1;
     if (report) {
         tables_sort(report, request->order);
-        if (request->format->render(report, &request->view, output.stream, error) == 0)
+        result = request->overview
+                     ? overview_render(report, request->view.top, output.stream, error)
+                     : request->format->render(report, &request->view, output.stream, error);
+        if (result == 0)
             result = output_commit(&output, error);
     }
     output_abandon(&output);
@@ -256,7 +260,7 @@ const struct command cmd_report = {
         "plain "
         "or gzipped. Several files, or a folder, are read as one job, with its ranks side by "
         "side.\n"
-        "By default the text is an overview; --section shows tables in full. JSON and CSV hold "
+        "By default the text is one screen; --section shows tables in full. JSON and CSV hold "
         "everything. The selection flags of 'gpuprof run' apply here afterwards.",
     .examples = "gpuprof report app.pftrace\n"
                 "gpuprof report app.pftrace --section kernels --group-by launch-config --top 50\n"

@@ -7,20 +7,15 @@
 #include "cli/render/text.h"
 #include "cli/report_load.h"
 
-/* The tables of the summary, and their most rows. */
-static const struct {
-    const char *key;
-    size_t rows;
-    bool only_without_gpu_work;
-} shown[] = {
-    {"devices", 8, false},
-    {"unfinished", 10, false},
-    {"kernels", 5, false},
-    {"bandwidth.per_direction", 5, false},
-    {"api", 5, true},
-    {"nvtx", 3, false},
-    {"memory.first_failure", 1, false},
-    {"kernel_bounds", 3, false},
+static const struct table_quota shown[] = {
+    {"devices", 8},
+    {"unfinished", 10},
+    {"kernels", 5},
+    {"bandwidth.per_direction", 5},
+    {"api", 5},
+    {"nvtx", 3},
+    {"memory.first_failure", 1},
+    {"kernel_bounds", 3},
 };
 
 static void summary_explain_empty(struct page *page, const struct report *report)
@@ -45,19 +40,16 @@ static void summary_explain_empty(struct page *page, const struct report *report
 
 static void summary_add_tables(struct page *page, const struct report *report)
 {
+    const struct table_view view = {.quotas = shown, .quota_count = COUNT_OF(shown)};
     struct table table;
-    for (size_t cursor = 0; tables_next(report, NULL, &cursor, &table);) {
-        for (size_t i = 0; i < COUNT_OF(shown) && !table.blank; i++) {
-            if (strcmp(table.key, shown[i].key) != 0 ||
-                (shown[i].only_without_gpu_work && report->activity_axis.count))
-                continue;
-            table.left_out = table.row_count - MIN(table.row_count, shown[i].rows);
-            table.row_count -= table.left_out;
-            if (strcmp(table.key, "unfinished") != 0)
-                table.note = NULL;
-            page_end_line(page);
-            text_add_table(page, &table, true);
-        }
+    for (size_t cursor = 0; tables_next(report, &view, &cursor, &table);) {
+        /* Calls stand in for GPU work, where there is none. */
+        if (table.blank || (strcmp(table.key, "api") == 0 && report->activity_axis.count))
+            continue;
+        if (strcmp(table.key, "unfinished") != 0)
+            table.note = NULL;
+        page_end_line(page);
+        text_add_table(page, &table, true);
     }
 }
 

@@ -96,6 +96,8 @@ void table_add_cell_text(const struct table *table, size_t row, const struct col
         buffer_printf(text, "%.1f%%", 100 * cell.real);
     } else if (column->type == COLUMN_MS) {
         cells_add_whole(text, COLUMN_NS, amount_of_real(round(cell.real * NS_PER_MS)));
+    } else if (column->type == COLUMN_MEAN_BYTES) {
+        cells_add_whole(text, COLUMN_BYTES, amount_of_real(round(cell.real)));
     } else {
         cells_add_real(text, cell.real);
         buffer_add_text(text, column->type == COLUMN_GBPS ? " GB/s" : "");

@@ -46,7 +46,7 @@
 
 #define METRIC(count_title) \
     FIELD(group, "Group", TEXT, ALWAYS), \
-    FIELD(metric, "Metric", TEXT, ALWAYS), \
+    {COLUMN("metric", metric, "Metric", TEXT, ALWAYS), .identifier = true}, \
     FIELD(mean, "Mean", REAL, ALWAYS), \
     FIELD(unit, "Unit", TEXT, MEDIUM), \
     FIELD(count, count_title, COUNT, LOW), \
@@ -344,11 +344,11 @@ const struct column columns_gc[] = {
     FIELD(total_gc_time_ns, "Total pause", NS, ALWAYS),
     FIELD(average_pause_time_ns, "Average pause", NS, ALWAYS),
     FIELD(max_pause_time_ns, "Longest pause", NS, ALWAYS),
-    FIELD(gc_efficiency, "Bytes per ms of pause", REAL, ALWAYS),
+    FIELD(gc_efficiency, "Collected per ms of pause", MEAN_BYTES, ALWAYS),
     FIELD(young_gen_collections, "Young collections", COUNT, ALWAYS),
     FIELD(old_gen_collections, "Old collections", COUNT, ALWAYS),
     FIELD(promotion_rate, "Promotions per second", REAL, ALWAYS),
-    FIELD(reclaim_rate, "Bytes collected per second", REAL, ALWAYS),
+    FIELD(reclaim_rate, "Collected per second", MEAN_BYTES, ALWAYS),
     FIELD(gc_overhead, "Pause, percent of the span", REAL, ALWAYS),
     FIELD(last_gc_time_ns, "Last cycle ended at", NS, ALWAYS),
     {0},

@@ -88,7 +88,9 @@ static struct units_text diff_signed_amount(const struct compare_change *change)
 static struct units_text diff_percent(const struct compare_change *change)
 {
     struct units_text result = {"-"};
-    if (!isnan(change->percent))
+    if (change->percent >= 1e4)
+        snprintf(result.text, sizeof result.text, "x%.3g", 1 + change->percent / 100);
+    else if (!isnan(change->percent))
         snprintf(result.text, sizeof result.text, "%+.1f%%", change->percent);
     return result;
 }

@@ -90,8 +90,12 @@ static void grid_drop(struct grid *grid, enum column_need need, size_t text_widt
 
 static void grid_fit(struct grid *grid, size_t page_width)
 {
-    grid_drop(grid, NEED_LOW, WIDTH_BEFORE_LOW, page_width);
-    grid_drop(grid, NEED_MEDIUM, WIDTH_BEFORE_MEDIUM, page_width);
+    size_t identifier_width = 0;
+    for (size_t i = 0; i < grid->count; i++)
+        if (grid->columns[i].column->identifier)
+            identifier_width = grid->columns[i].width;
+    grid_drop(grid, NEED_LOW, MAX(identifier_width, WIDTH_BEFORE_LOW), page_width);
+    grid_drop(grid, NEED_MEDIUM, MAX(identifier_width, WIDTH_BEFORE_MEDIUM), page_width);
     grid_drop(grid, NEED_ALWAYS, LEAST_WIDTH, page_width);
     size_t text_width = page_width;
     while (text_width > LEAST_WIDTH && grid_width(grid, text_width) > page_width)

@@ -14,20 +14,29 @@
 
 enum {
     DEFAULT_WIDTH = 100,
+    DEFAULT_HEIGHT = 32,
     LEAST_WIDTH = 40,
-    MOST_WIDTH = 100000,
+    MOST_SIZE = 100000,
     PROSE_WIDTH = 120 /* longer lines are hard to read */
 };
 
+static size_t page_size_from(const char *variable, size_t otherwise)
+{
+    const char *text = getenv(variable);
+    uint64_t size = 0;
+    return text && units_parse_count(text, MOST_SIZE, &size, NULL) == 0 && size ? size : otherwise;
+}
+
 struct page page_for(FILE *stream)
 {
-    const char *columns = getenv("COLUMNS"), *no_colour = getenv("NO_COLOR"),
-               *term = getenv("TERM");
+    const char *no_colour = getenv("NO_COLOR"), *term = getenv("TERM");
     struct winsize size;
-    uint64_t width = 0;
-    if (!columns || units_parse_count(columns, MOST_WIDTH, &width, NULL) < 0 || !width)
-        width = ioctl(fileno(stream), TIOCGWINSZ, &size) == 0 ? size.ws_col : 0;
+    if (ioctl(fileno(stream), TIOCGWINSZ, &size) != 0)
+        size = (struct winsize){0};
+    size_t width = page_size_from("COLUMNS", size.ws_col);
+    size_t height = page_size_from("LINES", size.ws_row);
     return (struct page){.width = width ? MAX(width, LEAST_WIDTH) : DEFAULT_WIDTH,
+                         .height = height ? height : DEFAULT_HEIGHT,
                          .width_known = width > 0,
                          .colour = isatty(fileno(stream)) && !(no_colour && *no_colour) &&
                                    !(term && strcmp(term, "dumb") == 0)};

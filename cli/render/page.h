@@ -14,11 +14,11 @@ enum page_style {
 
 struct page {
     struct buffer text;
-    size_t width;
+    size_t width, height;
     bool width_known, colour;
 };
 
-/* As wide as COLUMNS says, else as the stream's terminal, else 100. Colour only on a terminal. */
+/* Sized by COLUMNS and LINES, else as the stream's terminal, else 100 by 32. Colour only there. */
 struct page page_for(FILE *stream);
 /* Writes the page and frees it. */
 int page_finish(struct page *page, FILE *stream, struct error *error);

@@ -38,10 +38,27 @@ struct layout {
     size_t offset;   /* of its list, or of its one record */
     size_t row_size; /* 0 for a record that is not in a list */
     unsigned flags;
-    size_t overview_rows;
     /* Sets `blank` and `note`, where having rows is not all that there is to say. */
     void (*annotate)(const struct report *report, struct table *table);
+    /* The row that a quota must not cut off; else the first. */
+    size_t (*find_focus)(const struct report *report);
 };
+
+static size_t find_straggler(const struct report *report)
+{
+    for (size_t i = 0; i < report->ranks.count; i++)
+        if (report->ranks.rows[i].straggler)
+            return i;
+    return 0;
+}
+
+static size_t find_unfinished_launch(const struct report *report)
+{
+    for (size_t i = 0; i < report->unfinished.count; i++)
+        if (strcmp(report->unfinished.rows[i].kind, "launch") == 0)
+            return i;
+    return 0;
+}
 
 static void annotate_calls(const struct report *report, struct table *table)
 {
@@ -111,9 +128,10 @@ static void annotate_counters(const struct report *report, struct table *table)
 
 static void annotate_unfinished(const struct report *report, struct table *table)
 {
-    (void)report;
-    table->note = "A launch listed here has no completion recorded: it may have been running, "
-                  "queued, or done but not yet reported.";
+    if (table->row_count &&
+        strcmp(report->unfinished.rows[find_unfinished_launch(report)].kind, "launch") == 0)
+        table->note = "A launch here has no completion recorded: it was running, queued, or not "
+                      "yet reported.";
 }
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): members take none. */
@@ -134,35 +152,31 @@ static const struct layout layouts[] = {
     {"capture.selection", "capture", "Selection", columns_selection, RECORD(selection),
      .flags = ALWAYS, .annotate = annotate_selection},
     {"devices", "devices", "GPU time (copies and collectives count where no compute hides them)",
-     columns_device, LIST(devices), .overview_rows = 8},
-    {"ranks", "ranks", "Ranks", columns_rank, LIST(ranks), .overview_rows = 8,
-     .annotate = annotate_ranks},
-    {"advice", "advice", "Advice", columns_advice, LIST(advice), .overview_rows = 3},
+     columns_device, LIST(devices)},
+    {"ranks", "ranks", "Ranks", columns_rank, LIST(ranks), .annotate = annotate_ranks,
+     .find_focus = find_straggler},
+    {"advice", "advice", "Advice", columns_advice, LIST(advice)},
     {"unfinished", "unfinished", "Unfinished", columns_unfinished, LIST(unfinished),
-     .overview_rows = 10, .annotate = annotate_unfinished},
-    {"frames", "frames", "Frames", columns_frames, RECORD(frames), .overview_rows = 1,
-     .annotate = annotate_frames},
-    {"kernels", "kernels", "Kernels", columns_kernel, LIST(kernels), .flags = RANKED | SORTABLE,
-     .overview_rows = 5},
-    {"graphs", "graphs", "Graphs", columns_graph, LIST(graphs), .flags = RANKED | SORTABLE,
-     .overview_rows = 3},
+     .annotate = annotate_unfinished, .find_focus = find_unfinished_launch},
+    {"frames", "frames", "Frames", columns_frames, RECORD(frames), .annotate = annotate_frames},
+    {"kernels", "kernels", "Kernels", columns_kernel, LIST(kernels), .flags = RANKED | SORTABLE},
+    {"graphs", "graphs", "Graphs", columns_graph, LIST(graphs), .flags = RANKED | SORTABLE},
     {"bandwidth", "bandwidth", "All copies", columns_bandwidth, RECORD(bandwidth),
      .annotate = annotate_bandwidth},
     {"bandwidth.per_direction", "bandwidth", "Copies", columns_direction,
-     LIST(bandwidth.per_direction), .overview_rows = 6},
+     LIST(bandwidth.per_direction)},
     {"bandwidth.by_host_memory", "bandwidth", "Copies by host memory", columns_host_memory,
      LIST(bandwidth.by_host_memory)},
     {"bandwidth.by_size", "bandwidth", "Copies by size", columns_size, LIST(bandwidth.by_size)},
     {"api", "api", "CUDA calls", columns_call, LIST(api), .flags = RANKED | SORTABLE,
-     .overview_rows = 3, .annotate = annotate_calls},
+     .annotate = annotate_calls},
     {"overheads", "overheads", "Overheads of the driver and the profiler", columns_overhead,
      LIST(overheads), .flags = RANKED | SORTABLE},
     {"launch_delay", "delay", "From a launch call's end to its kernel's start", columns_delay,
      RECORD(schema), .annotate = annotate_delay},
-    {"nvtx", "nvtx", "NVTX ranges", columns_range, LIST(nvtx), .flags = RANKED | SORTABLE,
-     .overview_rows = 4},
-    {"idle", "idle", "GPU idle, by what the host was in", columns_idle, LIST(idle), .flags = RANKED,
-     .overview_rows = 3},
+    {"nvtx", "nvtx", "NVTX ranges", columns_range, LIST(nvtx), .flags = RANKED | SORTABLE},
+    {"idle", "idle", "GPU idle, by what the host was in", columns_idle, LIST(idle),
+     .flags = RANKED},
     {"gaps", "gaps", "Longest gaps", columns_gap, LIST(gaps), .flags = RANKED},
     {"benchmark", "benchmark", "Benchmark", columns_benchmark, RECORD(benchmark),
      .annotate = annotate_benchmark},
@@ -171,20 +185,20 @@ static const struct layout layouts[] = {
      LIST(benchmark.compute), .flags = RANKED},
     {"benchmark.times.upload", "benchmark", NULL, columns_copy_times, RECORD(benchmark.upload)},
     {"benchmark.times.download", "benchmark", NULL, columns_copy_times, RECORD(benchmark.download)},
-    {"memory", "memory", "Device memory", columns_memory, RECORD(memory), .overview_rows = 1,
+    {"memory", "memory", "Device memory", columns_memory, RECORD(memory),
      .annotate = annotate_memory},
     {"memory.first_failure", "memory", "First failed allocation", columns_failure,
-     ROWS(memory.first_failure, TABLE_RECORD), .overview_rows = 1},
+     ROWS(memory.first_failure, TABLE_RECORD)},
     {"memory.largest_live", "memory", "Largest allocations live at the end", columns_live,
      LIST(memory.largest_live), .flags = RANKED},
     {"memory.gc", "gc", "Memory reclamation (GC statistics)", columns_gc, RECORD(memory.gc),
      .annotate = annotate_gc},
     {"kernel_bounds", "counters", "What limits each kernel", columns_bound, LIST(bounds),
-     .flags = RANKED, .overview_rows = 5},
+     .flags = RANKED},
     {"kernel_counters", "counters", "Counters per kernel", columns_kernel_metric,
-     LIST(kernel_metrics), .overview_rows = 12, .annotate = annotate_counters},
+     LIST(kernel_metrics), .annotate = annotate_counters},
     {"sampled_counters", "counters", "Counters sampled per device", columns_sampled_metric,
-     LIST(sampled_metrics), .overview_rows = 10},
+     LIST(sampled_metrics)},
     {"counters", "counters", NULL, columns_counters, LIST(counters), .flags = RANKED},
 };
 
@@ -196,14 +210,23 @@ uint32_t tables_section_bit(const char *name)
     return 0;
 }
 
+static size_t tables_quota(const struct table_view *view, const struct layout *layout)
+{
+    size_t rows = 0;
+    for (size_t i = 0; i < view->quota_count; i++)
+        if (strcmp(view->quotas[i].key, layout->key) == 0)
+            rows = MAX(rows, view->quotas[i].rows);
+    return rows;
+}
+
 /* The memory section holds the GC statistics, which can also be asked for alone. */
 static bool tables_wants(const struct table_view *view, const struct layout *layout)
 {
     uint32_t bits = tables_section_bit(layout->section);
     if (strcmp(layout->section, "gc") == 0)
         bits |= tables_section_bit("memory");
-    if (view->overview)
-        return layout->overview_rows > 0;
+    if (view->quotas)
+        return tables_quota(view, layout) > 0;
     return !view->sections || view->sections & bits;
 }
 
@@ -232,6 +255,21 @@ static void tables_note_percentile_error(struct table *table)
             table->note = "Where there are many values, the median and p99 are within 0.8%.";
 }
 
+static void tables_cut(const struct report *report, const struct table_view *view,
+                       const struct layout *layout, struct table *table)
+{
+    size_t most = view->top;
+    if (view->quotas && !most)
+        most = tables_quota(view, layout);
+    if (!most || table->row_count <= most || !(view->quotas || layout->flags & RANKED))
+        return;
+    table->left_out = table->row_count - most;
+    table->row_count = most;
+    size_t focus = layout->find_focus ? layout->find_focus(report) : 0;
+    if (focus >= most)
+        table->rows = (const char *)table->rows + (focus + 1 - most) * table->row_size;
+}
+
 bool tables_next(const struct report *report, const struct table_view *view, size_t *cursor,
                  struct table *table)
 {
@@ -243,13 +281,7 @@ bool tables_next(const struct report *report, const struct table_view *view, siz
         if (!wanted && !(layout->flags & ALWAYS))
             continue;
         *table = tables_make(report, layout);
-        size_t most = view->overview && !view->top               ? layout->overview_rows
-                      : layout->flags & RANKED || view->overview ? view->top
-                                                                 : 0;
-        if (most && table->row_count > most) {
-            table->left_out = table->row_count - most;
-            table->row_count = most;
-        }
+        tables_cut(report, view, layout, table);
         if (layout->annotate)
             layout->annotate(report, table);
         tables_note_percentile_error(table);

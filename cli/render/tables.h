@@ -17,6 +17,7 @@ enum column_type {
     COLUMN_REAL,
     COLUMN_SHARE,
     COLUMN_MS,
+    COLUMN_MEAN_BYTES,
     COLUMN_GBPS
 };
 
@@ -35,6 +36,7 @@ struct column {
     size_t offset;
     enum column_need need;
     bool kernel_name;    /* people are shown a short form */
+    bool identifier;     /* its end tells it from others, so lesser columns go before it is cut */
     size_t whole_offset; /* unless 0: people also see the share of the time that is there */
 };
 
@@ -59,11 +61,18 @@ struct table {
     bool unasked;     /* outside the sections, but JSON always has it; also blank */
 };
 
+struct table_quota {
+    const char *key;
+    size_t rows;
+};
+
 /* Zeroed is everything. */
 struct table_view {
     uint32_t sections; /* bits from tables_section_bit() */
     size_t top;        /* the most rows of a list of names */
-    bool overview;     /* only the main tables, and without `top` only their first few rows */
+    /* Unless NULL: only these tables, and without `top` only the largest quota of each. */
+    const struct table_quota *quotas;
+    size_t quota_count;
 };
 
 /* The report's tables in turn, each after the one that holds it in JSON. False past the last. */

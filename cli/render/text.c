@@ -165,7 +165,7 @@ void text_add_table(struct page *page, const struct table *table, bool brief)
         page_printf(page, STYLE_DIM, 0, "%s", table->note);
 }
 
-static void text_add_head(struct page *page, const struct report *report, bool verdict)
+void text_add_head(struct page *page, const struct report *report, bool verdict)
 {
     const struct report_capture *capture = &report->capture;
     text_add_counts(page, report);
@@ -178,24 +178,13 @@ static void text_add_head(struct page *page, const struct report *report, bool v
         page_printf(page, STYLE_DIM, 2, "note: %s", capture->notes.rows[i].text);
 }
 
-static void text_add_pointers(struct page *page, const struct report *report)
-{
-    const char *frames = "";
-    for (size_t i = 0; i < report->nvtx.count && !report->frames.time.count; i++)
-        if (strcmp(report->nvtx.rows[i].name, "ProfilerStep") == 0)
-            frames = ", --step ProfilerStep";
-    page_end_line(page);
-    page_printf(page, STYLE_DIM, 0,
-                "More: --section all (or kernels, nvtx, gaps, memory...), --top N%s", frames);
-}
-
 int text_render(const struct report *report, const struct table_view *view, FILE *stream,
                 struct error *error)
 {
     struct page page = page_for(stream);
     struct table table;
     uint32_t shown = 0;
-    if (!page.width_known && !view->overview)
+    if (!page.width_known)
         page.width = FULL_WIDTH;
     text_add_head(&page, report, !view->sections || view->sections & tables_section_bit("advice"));
     for (size_t cursor = 0; tables_next(report, view, &cursor, &table);) {
@@ -204,7 +193,7 @@ int text_render(const struct report *report, const struct table_view *view, FILE
             continue;
         shown |= tables_section_bit(table.section);
         page_end_line(&page);
-        text_add_table(&page, &table, view->overview);
+        text_add_table(&page, &table, false);
     }
     for (size_t i = 0; tables_sections[i]; i++) {
         if (view->sections & ~shown & UINT32_C(1) << i) {
@@ -215,7 +204,5 @@ int text_render(const struct report *report, const struct table_view *view, FILE
                             : "");
         }
     }
-    if (view->overview && !report->capture.empty)
-        text_add_pointers(&page, report);
     return page_finish(&page, stream, error);
 }

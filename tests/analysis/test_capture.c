@@ -68,9 +68,9 @@ START_TEST(a_dead_process_shows_what_was_open_and_its_last_launches)
     const struct report *report = scene_analyse(NULL);
     ck_assert(!report->capture.complete);
     ck_assert_int_eq(report->unfinished.count, 11);
-    ck_assert_str_eq(report->unfinished.rows[0].kind, "range");
-    ck_assert_int_eq(report->unfinished.rows[10].launch, 20);
-    ck_assert_str_eq(report->unfinished.rows[10].range, "step");
+    ck_assert_str_eq(report->unfinished.rows[10].kind, "range");
+    ck_assert_int_eq(report->unfinished.rows[9].launch, 20);
+    ck_assert_str_eq(report->unfinished.rows[9].range, "step");
     expect_summary("no completion recorded", NULL);
 }
 END_TEST

@@ -56,7 +56,8 @@ class Case(unittest.TestCase):
         words = [str(word) for word in command]
         # Given through env(1), so that a preloaded library reaches the command and not the script.
         words[:0] = ["env", *(f"{name}={value}" for name, value in (env or {}).items())]
-        base = {k: v for k, v in os.environ.items() if not k.startswith("GPUPROF_")}
+        base = {k: v for k, v in os.environ.items()
+                if not k.startswith("GPUPROF_") and k not in ("COLUMNS", "LINES")}
         base.update(TMPDIR=str(self.tmp), GPUPROF_BUILD_DIR=str(BUILD))
         return dict(args=[str(SIMULATE)] * sim + words, env=base, cwd=self.dir, errors="replace")
 

@@ -102,6 +102,19 @@ class Report(harness.Case):
                     self.assertLessEqual(max(map(columns_of, text.split("\n"))), width, text)
                     self.assertNotRegex(text, "[\x1b\x9b\t\ufffd]")
 
+    def test_the_default_is_one_screen_and_a_taller_one_shows_more(self):
+        events = [kernel(f"k{i}", 2000 * i, 9 + i) for i in range(30)]
+        events += [on_host("user_annotation", f"r{i}", 2000 * i, 1500) for i in range(30)]
+        trace = write_trace(self.dir / "busy.json", events)
+        heights = []
+        for lines in (24, 32, 60):
+            text = self.text(trace, env={"COLUMNS": 80, "LINES": lines})
+            heights.append(text.count("\n"))
+            self.assertLess(heights[-1], lines, text)
+            self.assertRegex(text, r"(?s)The GPU mostly.*GPU time.*\n1\. .*\nk29 .*More:")
+        self.assertEqual(heights, sorted(set(heights)))
+        self.assertIn("Kernels (20 of 30)", self.text(trace, "--top", "20", env={"LINES": 24}))
+
     def on_terminal(self, **env):
         main, side = pty.openpty()
         self.addCleanup(os.close, main)
@@ -157,7 +170,8 @@ class Report(harness.Case):
         self.assertEqual([row["rank"] for row in ranks if row["straggler"]], [200])
         text = self.text(self.dir)
         self.assertIn("Rank 200 is the straggler", text)
-        self.assertLess(text.count("\n"), 60)
+        self.assertRegex(text, r"(?m)^ *200 .* yes$")
+        self.assertLess(text.count("\n"), 32)
 
 
 @harness.needs_traces
@@ -180,6 +194,12 @@ class PublicTraces(harness.Case):
         text = self.gpuprof("report", harness.TRACES / "counters-a100.json.gz").stdout
         self.assertIn("clocks and caches were not controlled", text)
         self.assertNotIn("allocation-in-loop", text)
+        self.assertIn("smsp__sass_thread_inst_executed_op_ffma_pred_on.sum", text)
+
+    def test_each_fits_the_smallest_usual_terminal(self):
+        for trace in harness.TRACES.glob("*.gz"):
+            text = self.gpuprof("report", trace, env={"COLUMNS": 80, "LINES": 24}).stdout
+            self.assertLess(text.count("\n"), 24, text)
 
 
 if __name__ == "__main__":
