@@ -20,7 +20,6 @@ struct plain_field {
 static const struct plain_field trace_fields[] = {
     {"duration_ms", SETTING_DURATION, "ms"},
     {"max_file_size_bytes", SETTING_MAX_SIZE, ""},
-    {"output_path", SETTING_OUTPUT, NULL},
 };
 
 static const struct plain_field sampling_fields[] = {
@@ -189,16 +188,45 @@ static int map_sampling(struct config_map *map, const struct config_node *sampli
     return map_plain_fields(map, sampling, sampling_fields, COUNT_OF(sampling_fields));
 }
 
+static bool is_instrumented(const struct config_node *counters)
+{
+    return child_number(counters, "instrumented_sampling", false) ||
+           child_named(counters, "instrumented_sampling_config");
+}
+
+/* Ids are a driver's own, and NVIDIA's metrics have none. The usual set stands in for them. */
+static int map_counter_ids(struct config_map *map, const struct config_node *counters)
+{
+    const struct config_node *ids = child_named(counters, "counter_ids");
+    if (!ids)
+        return 0;
+    if (child_named(counters, "counter_names"))
+        return map_note(map, ids, "counter_ids is ignored, as NVIDIA's metrics have no fixed ids");
+    if (child_named(counters, "instrumented_sampling_config") &&
+        !child_number(counters, "instrumented_sampling", false) &&
+        map_add(map, ids, SETTING_COUNTERS, "basic") < 0)
+        return -1;
+    if (is_instrumented(counters))
+        return map_note(
+            map, ids,
+            "counter_ids: NVIDIA's metrics have no fixed ids, so the set 'basic' is "
+            "measured; choose others with counter_names, which `gpuprof counters` lists");
+    if (!child_number(counters, "counter_period_ns", 0) &&
+        map_add(map, ids, SETTING_SAMPLE_COUNTERS, "1") < 0)
+        return -1;
+    return map_note(map, ids,
+                    "counter_ids: NVIDIA's metrics have no fixed ids, so those of "
+                    "--sample-counters are sampled");
+}
+
 static int map_counter_names(struct config_map *map, const struct config_node *counters)
 {
     static const struct plain_field names_field = {"counter_names", SETTING_COUNTERS, NULL};
     const struct config_node *names = child_named(counters, "counter_names");
-    bool every_activity = child_number(counters, "instrumented_sampling", false);
-    bool instrumented = every_activity || child_named(counters, "instrumented_sampling_config");
-    if (!names && every_activity)
+    if (!names && child_number(counters, "instrumented_sampling", false))
         return map_add(map, counters->children, SETTING_COUNTERS, "basic");
     /* Whoever asked for sampling over time must not get the far slower replay in its place. */
-    if (names && !instrumented &&
+    if (names && !is_instrumented(counters) &&
         (child_number(counters, "counter_period_ns", 0) ||
          child_named(counters, "instrumented_sampling")))
         return map_note(map, names,
@@ -211,12 +239,7 @@ static int map_counters(struct config_map *map, const struct config_node *counte
 {
     if (map_check_whole(map, counters, &config__gpu_counter_config__descriptor) < 0)
         return -1;
-    const struct config_node *ids = child_named(counters, "counter_ids");
     const struct config_node *sampling = child_named(counters, "instrumented_sampling_config");
-    if (ids)
-        return map_fail(map, ids,
-                        "counter_ids: NVIDIA's metrics have no fixed ids; use counter_names, "
-                        "which `gpuprof counters` lists");
     if (sampling && map->instrumented)
         return map_fail(map, sampling, "only one data source may choose activities; keep one");
     map->instrumented |= sampling != NULL;
@@ -230,7 +253,7 @@ static int map_counters(struct config_map *map, const struct config_node *counte
         map_add_number(map, child_named(counters, "counter_period_ns"), SETTING_SAMPLE_COUNTERS,
                        "ns") < 0)
         return -1;
-    return map_counter_names(map, counters);
+    return map_counter_ids(map, counters) < 0 ? -1 : map_counter_names(map, counters);
 }
 
 static int map_own_setting(struct config_map *map, const struct config_node *node, char *item)
@@ -321,11 +344,18 @@ static int map_trace(struct config_map *map, const struct config_node *root)
     for (const struct config_node *node = root->children; node; node = node->next)
         if (is_named(node, "data_sources") && map_source(map, node) < 0)
             return -1;
+    /* Perfetto takes an empty path for none. */
+    const struct config_node *output = child_named(root, "output_path");
+    if (output && *output->text && map_add(map, output, SETTING_OUTPUT, output->text) < 0)
+        return -1;
     return map_unmet(map, root);
 }
 
 int config_map_root(struct config_map *map, const struct config_node *root)
 {
+    if (!root->children)
+        return error_set(map->error, "%s is empty; write a config in it, or drop the setting",
+                         map->path);
     size_t before = map->values->count + map->notes->count;
     if ((config_check_is_counter_config(root) ? map_counters(map, root) : map_trace(map, root)) < 0)
         return -1;

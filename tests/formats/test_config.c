@@ -132,7 +132,8 @@ START_TEST(a_fault_names_file_line_and_cause)
         {"counter_names: 'a\n'", ":1: a string lacks its closing"},
         {"counter_names: “a”", "typographic"},
         {"counter_names: ''", ":1: counter_names: the value is empty"},
-        {"counter_ids: [1, 2]", "use counter_names"},
+        {"", " is empty"},
+        {"\xef\xbb\xbf# only a comment\r\n", " is empty"},
         {"counter_period_ns: 5", ":1: counter_period_ns: '5ns' is not a period"},
         {"\ninstrumented_sampling_config {\n\n", ":2: instrumented_sampling_config lacks"},
         {"instrumented_sampling_config {\nactivity_ranges {\nskp: 1}}", ":3: ActivityRange has no"},
@@ -162,12 +163,35 @@ START_TEST(a_wish_that_cannot_be_met_leaves_a_note)
         {"\x2a\x02\x48\x01", "field 9 of InstrumentedSamplingConfig"},
         {"data_sources{config{name:'gpu.counters.adreno' gpu_counter_config{counter_ids:1}}}",
          "sets nothing"},
-        {"", "sets nothing"},
+        {"buffers { size_kb: 1024 } output_path: ''", "sets nothing"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         ck_assert_msg(load_text(cases[i][0]) == 0, "%s", error.text);
         ck_assert(settings.notes.count == 1 && !settings.counters.count);
         ck_assert_msg(strstr(settings.notes.items[0], cases[i][1]), "%s", settings.notes.items[0]);
+    }
+}
+END_TEST
+
+START_TEST(counter_ids_give_way_to_the_usual_set_with_a_note)
+{
+    static const struct {
+        const char *text, *counters;
+        int64_t period_ns;
+    } cases[] = {
+        {"counter_period_ns: 1000000 counter_ids: 1 counter_ids: 3", NULL, NS_PER_MS},
+        {"counter_ids: [1, 2]", NULL, 100 * NS_PER_US},
+        {"\x10\x07", NULL, 100 * NS_PER_US},
+        {"counter_ids: 1 instrumented_sampling: true", "basic", 0},
+        {"counter_ids: 1 instrumented_sampling_config {}", "basic", 0},
+        {"counter_ids: 1 counter_names: 'memory'", "memory", 0},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        ck_assert_msg(load_text(cases[i].text) == 0, "%s", error.text);
+        ck_assert_int_eq(settings.sample_period_ns, cases[i].period_ns);
+        ck_assert_uint_eq(settings.counters.count, cases[i].counters != NULL);
+        ck_assert_pstr_eq(cases[i].counters ? settings.counters.items[0] : NULL, cases[i].counters);
+        ck_assert(settings.notes.count == 1 && strstr(settings.notes.items[0], "no fixed ids"));
     }
 }
 END_TEST
@@ -208,4 +232,5 @@ SUITE(a_trace_config_reads_alike_as_text_and_binary,
       a_counter_config_reads_alike_as_text_and_binary, line_ends_marks_and_utf16_change_nothing,
       colons_are_optional_and_escapes_are_read, short_and_printable_binary_configs_are_told_apart,
       a_fault_names_file_line_and_cause, a_wish_that_cannot_be_met_leaves_a_note,
+      counter_ids_give_way_to_the_usual_set_with_a_note,
       the_stored_config_loads_as_the_same_capture)
