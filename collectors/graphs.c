@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/hash.h"
+#include "collectors/bodies.h"
 #include "collectors/capture.h"
 #include "collectors/names.h"
 #include "collectors/nodes.h"
@@ -58,6 +59,18 @@ void graphs_destroy(CUgraphExec exec)
         HASH_DEL(graphs, graph);
     pthread_mutex_unlock(&lock);
     graph_free(graph);
+}
+
+void graphs_add_conditional(CUgraph graph, CUgraphNode node, const CUgraph *bodies, size_t count)
+{
+    if (names_are_filtered)
+        bodies_add(graph, node, bodies, count);
+}
+
+void graphs_destroy_source(CUgraph graph)
+{
+    if (names_are_filtered)
+        bodies_forget(graph);
 }
 
 void graphs_instantiate(CUgraphExec exec, CUgraph source)
@@ -190,7 +203,7 @@ void *graphs_list_kernels(CUgraphExec exec, struct counters_launch *launch)
     const struct graph *graph = graphs_find(exec);
     struct counters_kernel *kernels =
         graph ? graph_copy_kernels(&graph->nodes, &launch->kernel_count) : NULL;
-    launch->incomplete = !kernels || graph->nodes.incomplete;
+    launch->incomplete = !kernels || graph->nodes.incomplete || graph->nodes.conditional;
     pthread_mutex_unlock(&lock);
     launch->kernels = kernels;
     return kernels;

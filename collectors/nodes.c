@@ -5,6 +5,7 @@
 
 #include "base/buffer.h"
 #include "base/macros.h"
+#include "collectors/bodies.h"
 #include "collectors/cuda/driver.h"
 #include "collectors/names.h"
 
@@ -152,6 +153,16 @@ static bool nodes_sort(CUgraph graph, CUgraphNode *handles, size_t count)
 
 static void nodes_walk(struct nodes *nodes, CUgraph graph, CUgraphNode handle, int depth);
 
+/* A body's nodes keep their own handles, by which the program can change them. */
+static bool nodes_visit_bodies(struct nodes *nodes, CUgraphNode node, int depth)
+{
+    nodes->conditional = true;
+    size_t count = 0;
+    for (CUgraph body; depth < CHILD_DEPTH_LIMIT && (body = bodies_get(node, count)); count++)
+        nodes_walk(nodes, body, NULL, depth + 1);
+    return count > 0;
+}
+
 /* False if the node cannot be read. */
 static bool nodes_visit(struct nodes *nodes, CUgraphNode node, CUgraphNode handle, int depth)
 {
@@ -175,8 +186,10 @@ static bool nodes_visit(struct nodes *nodes, CUgraphNode node, CUgraphNode handl
             return false;
         nodes_walk(nodes, child, handle, depth + 1);
         return true;
+    case CU_GRAPH_NODE_TYPE_CONDITIONAL:
+        return nodes_visit_bodies(nodes, node, depth);
     default:
-        return type != CU_GRAPH_NODE_TYPE_CONDITIONAL;
+        return true;
     }
 }
 

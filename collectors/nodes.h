@@ -20,7 +20,8 @@ struct node {
 struct nodes {
     struct node *items;
     size_t count, capacity;
-    bool incomplete; /* some could not be read, or are in the body of a conditional node */
+    bool incomplete;  /* some could not be read */
+    bool conditional; /* some are in the body of a conditional node, and may run or not */
 };
 
 /* With `details`, kernels get names and shapes, and nodes come after those that they depend on. */

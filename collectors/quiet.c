@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/macros.h"
+#include "base/text.h"
 
 /* Parts of their names. */
 static const char *const quiet_parts[] = {
@@ -12,10 +13,36 @@ static const char *const quiet_parts[] = {
     "ChooseDevice", "cuInit",      "Profiler",      "cuParamSet",     "RetainAllocationHandle",
 };
 
+/* These return no status of their own, come several to a launch, or are called to see them fail. */
+static const char *const unwatched_runtime_parts[] = {
+    "GetError",      "LastError", "CreateChannelDesc", "cudaGetDevice_", "Captur",      "Configur",
+    "SetupArgument", "Profiler",  "PointerGet",        "EntryPoint",     "ExportTable",
+};
+
+/* The driver's other queries are mostly those with which the runtime and libraries probe it. */
+static const char *const watched_driver_parts[] = {
+    "Query",      "ElapsedTime", "ModuleGet", "LibraryGet",
+    "MemGetInfo", "IpcGet",      "Occupancy", "TensorMap",
+};
+
+static bool quiet_has_part(const char *name, const char *const *parts, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (strstr(name, parts[i]))
+            return true;
+    return false;
+}
+
 bool quiet_call(const char *name)
 {
-    for (size_t i = 0; i < COUNT_OF(quiet_parts); i++)
-        if (strstr(name, quiet_parts[i]))
-            return true;
-    return name[0] == '_'; /* the compiler's registration calls */
+    /* The compiler's registration calls start with an underscore. */
+    return name[0] == '_' || quiet_has_part(name, quiet_parts, COUNT_OF(quiet_parts));
+}
+
+bool quiet_call_is_watched(const char *name)
+{
+    if (text_starts_with(name, "cuda"))
+        return !quiet_has_part(name, unwatched_runtime_parts, COUNT_OF(unwatched_runtime_parts));
+    return name[0] != '_' &&
+           quiet_has_part(name, watched_driver_parts, COUNT_OF(watched_driver_parts));
 }

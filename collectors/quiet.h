@@ -5,3 +5,6 @@
 
 /* For a runtime or driver call's name. Slow: keep the answer. Any thread may call. */
 bool quiet_call(const char *name);
+
+/* Whether a quiet call, by CUPTI's name for it, is worth a callback to see it fail. Slow too. */
+bool quiet_call_is_watched(const char *name);

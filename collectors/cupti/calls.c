@@ -28,6 +28,8 @@ struct open_call {
 };
 
 static FAST_THREAD_LOCAL struct open_call open_call;
+/* In a watched call of the runtime, which answers for the driver's under it. */
+static FAST_THREAD_LOCAL bool is_runtime_asking;
 static bool is_replaying;
 static atomic_bool is_after_last_flush;
 static _Thread_local bool is_exiting_thread;
@@ -137,6 +139,10 @@ static COLD void calls_follow_enter(const struct site *site, const CUpti_Callbac
 
 void calls_enter(const struct site *site, const CUpti_CallbackData *call)
 {
+    if (site->watched) {
+        is_runtime_asking |= !site->of_driver;
+        return;
+    }
     if (!open_call.site && site->shown && tracing_begin_call())
         calls_open(site, call);
 
@@ -187,10 +193,11 @@ static COLD void calls_end_late(const struct site *site, const CUpti_CallbackDat
     }
 }
 
+/* A call that fails is shown even where it would have been left out. */
 static void calls_close(int32_t result)
 {
     const struct site *site = open_call.site;
-    if ((open_call.marks & CORRELATION_LEFT_OUT) && call_role_submits(site->role))
+    if ((open_call.marks & CORRELATION_LEFT_OUT) && call_role_submits(site->role) && !result)
         capture_call_discard();
     else
         capture_call_exit(&(struct call_outcome){
@@ -204,10 +211,26 @@ static void calls_close(int32_t result)
     tracing_end_call();
 }
 
+/* A failed query is shown at its end, as its start was not worth a reading of the clock. */
+static void calls_exit_watched(const struct site *site, const CUpti_CallbackData *call,
+                               int32_t result)
+{
+    is_runtime_asking &= site->of_driver;
+    if (LIKELY(result == CUDA_SUCCESS || result == CUDA_ERROR_NOT_READY) || is_runtime_asking ||
+        open_call.site || !tracing_begin_call())
+        return;
+    calls_open(site, call);
+    calls_close(result);
+}
+
 void calls_exit(const struct site *site, const CUpti_CallbackData *call)
 {
     /* Calls that return no status only ask, and have no callback. */
     int32_t result = call->functionReturnValue ? *(const int32_t *)call->functionReturnValue : 0;
+    if (site->watched) {
+        calls_exit_watched(site, call, result);
+        return;
+    }
     if (site->submits && UNLIKELY(open_call.has_turn || result))
         calls_end_launch(call, result);
     if (site->action >= SITE_FIRST_FOLLOWED) {

@@ -44,9 +44,24 @@ void follow_enter(const struct site *site, const CUpti_CallbackData *call)
         if (parameters)
             graphs_destroy(((const cuGraphExecDestroy_params *)parameters)->hGraphExec);
         break;
+    case SITE_GRAPH_DESTROY_SOURCE:
+        if (parameters)
+            graphs_destroy_source(((const cuGraphDestroy_params *)parameters)->hGraph);
+        break;
     default:
         break;
     }
+}
+
+static void follow_add_node(enum site_action action, const void *parameters)
+{
+    const cuGraphAddNode_params *add = parameters;
+    const CUgraphNodeParams *node =
+        action == SITE_GRAPH_ADD_NODE ? add->nodeParams
+                                      : ((const cuGraphAddNode_v2_params *)parameters)->nodeParams;
+    if (node->type == CU_GRAPH_NODE_TYPE_CONDITIONAL)
+        graphs_add_conditional(add->hGraph, *add->phGraphNode, node->conditional.phGraph_out,
+                               node->conditional.size);
 }
 
 static void follow_set_node(const cuGraphExecNodeSetParams_params *set)
@@ -69,7 +84,9 @@ static void follow_graph(enum site_action action, const void *parameters)
     const cuGraphExecKernelNodeSetParams_v2_params *kernel = parameters;
     const cuGraphExecChildGraphNodeSetParams_params *child = parameters;
     const cuGraphNodeSetEnabled_params *enable = parameters;
-    if (action == SITE_GRAPH_INSTANTIATE)
+    if (action == SITE_GRAPH_ADD_NODE || action == SITE_GRAPH_ADD_NODE_V2)
+        follow_add_node(action, parameters);
+    else if (action == SITE_GRAPH_INSTANTIATE)
         graphs_instantiate(*made->phGraphExec, made->hGraph);
     else if (action == SITE_GRAPH_UPDATE)
         graphs_update(update->hGraphExec, update->hGraph);

@@ -137,6 +137,9 @@ static const struct site_row rows[] = {
     ACTION(cuMemUnmap, SITE_VIRTUAL_UNMAP),
     ACTION(cuMemRetainAllocationHandle, SITE_VIRTUAL_RETAIN),
 
+    ACTION(cuGraphAddNode, SITE_GRAPH_ADD_NODE),
+    ACTION(cuGraphAddNode_v2, SITE_GRAPH_ADD_NODE_V2),
+    ACTION(cuGraphDestroy, SITE_GRAPH_DESTROY_SOURCE),
     ACTION(cuGraphInstantiate, SITE_GRAPH_INSTANTIATE),
     ACTION(cuGraphInstantiate_v2, SITE_GRAPH_INSTANTIATE),
     ACTION(cuGraphInstantiateWithFlags, SITE_GRAPH_INSTANTIATE),
@@ -161,6 +164,7 @@ static void sites_name(struct site *site, const char *name)
 {
     enum call_role role = call_role_of(name);
     site->shown = role != CALL_OTHER || !quiet_call(name);
+    site->watched = !site->shown && quiet_call_is_watched(name);
     /* <<<>>> may be reported as __cudaLaunchKernel. */
     site->name = name + strspn(name, "_");
     site->name_size = (uint8_t)MIN(call_name_length(site->name), UINT8_MAX);
@@ -209,7 +213,7 @@ void sites_enable(bool in_window, bool enable)
         for (CUpti_CallbackId id = 1; id < SITES_PER_DOMAIN && api_alive(); id++) {
             const struct site *site = &sites[of_driver][id];
             bool always = sites_is_always_needed(site);
-            if (!site->name || (in_window ? always || !site->shown : !always))
+            if (!site->name || (in_window ? always || !(site->shown || site->watched) : !always))
                 continue;
             CUptiResult result =
                 api.cuptiEnableCallback(enable, api.subscriber, sites_domain(of_driver), id);

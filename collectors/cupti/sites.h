@@ -33,6 +33,9 @@ enum site_action {
     SITE_VIRTUAL_MAP,
     SITE_VIRTUAL_UNMAP,
     SITE_VIRTUAL_RETAIN,
+    SITE_GRAPH_ADD_NODE,
+    SITE_GRAPH_ADD_NODE_V2,
+    SITE_GRAPH_DESTROY_SOURCE,
     SITE_GRAPH_INSTANTIATE,
     SITE_GRAPH_UPDATE,
     SITE_GRAPH_SET_KERNEL,
@@ -52,6 +55,7 @@ struct site {
     bool of_driver;
     bool per_thread; /* its default stream is the thread's own */
     bool shown;      /* false for calls that only ask, which are many and cheap */
+    bool watched;    /* such a call that is shown if it fails */
     bool submits;    /* a driver call that queues work */
     bool waits;      /* CUPTI has a record of what it waits for */
 };

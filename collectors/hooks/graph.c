@@ -59,6 +59,23 @@ void graph_set_kernel(struct hooked_call *call, cudaGraphExec_t exec, cudaGraphN
     graphs_set_kernel(exec, node, &kernel);
 }
 
+void graph_set_node(struct hooked_call *call, cudaGraphExec_t exec, cudaGraphNode_t node,
+                    const struct cudaGraphNodeParams *options)
+{
+    if (options->type == cudaGraphNodeTypeKernel)
+        graph_set_kernel(call, exec, node, options->kernel.func);
+    else if (options->type == cudaGraphNodeTypeGraph)
+        graphs_set_child(exec, node, options->graph.graph);
+}
+
+void graph_add_node(cudaGraph_t graph, cudaGraphNode_t node,
+                    const struct cudaGraphNodeParams *options)
+{
+    if (options->type == cudaGraphNodeTypeConditional)
+        graphs_add_conditional(graph, node, options->conditional.phGraph_out,
+                               options->conditional.size);
+}
+
 void graph_launch(struct hooked_call *call, cudaGraphExec_t exec, cudaStream_t stream)
 {
     if (!call->recording || !hooked_runs_on(call, stream))

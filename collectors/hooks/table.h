@@ -52,13 +52,28 @@ HOOK(BOTH, NONE, cudaGraphExecKernelNodeSetParams,
 HOOK(BOTH, NONE, cudaGraphExecChildGraphNodeSetParams,
      (cudaGraphExec_t exec, cudaGraphNode_t node, cudaGraph_t child), (exec, node, child), NOTHING,
      graphs_set_child(exec, node, child))
+HOOK(BOTH, NONE, cudaGraphExecNodeSetParams,
+     (cudaGraphExec_t exec, cudaGraphNode_t node, struct cudaGraphNodeParams *options),
+     (exec, node, options), NOTHING, graph_set_node(call, exec, node, options))
+HOOK(ONLY_12, NONE, cudaGraphAddNode,
+     (cudaGraphNode_t *node, cudaGraph_t graph, const cudaGraphNode_t *after, size_t count,
+      struct cudaGraphNodeParams *options), (node, graph, after, count, options), NOTHING,
+     graph_add_node(graph, *node, options))
+#define ADD_NODE(runtimes, name) \
+    HOOK(runtimes, NONE, name, \
+         (cudaGraphNode_t *node, cudaGraph_t graph, const cudaGraphNode_t *after, \
+          const cudaGraphEdgeData *edges, size_t count, struct cudaGraphNodeParams *options), \
+         (node, graph, after, edges, count, options), NOTHING, graph_add_node(graph, *node, options))
+ADD_NODE(ONLY_12, cudaGraphAddNode_v2)
+ADD_NODE(ONLY_13, cudaGraphAddNode)
 HOOK(BOTH, NONE, cudaGraphNodeSetEnabled,
      (cudaGraphExec_t exec, cudaGraphNode_t node, unsigned enabled), (exec, node, enabled), NOTHING,
      graphs_enable_node(exec, node, enabled))
 HOOK(BOTH, NONE, cudaGraphExecDestroy, (cudaGraphExec_t exec), (exec), graph_forget(exec), NOTHING)
 PLAIN(BOTH, NONE, cudaGraphCreate, (cudaGraph_t *graph, unsigned flags), (graph, flags))
 PLAIN(BOTH, NONE, cudaGraphClone, (cudaGraph_t *clone, cudaGraph_t graph), (clone, graph))
-PLAIN(BOTH, NONE, cudaGraphDestroy, (cudaGraph_t graph), (graph))
+HOOK(BOTH, NONE, cudaGraphDestroy, (cudaGraph_t graph), (graph), graphs_destroy_source(graph),
+     NOTHING)
 PLAIN(BOTH, PTSZ, cudaGraphUpload, (cudaGraphExec_t exec, cudaStream_t stream), (exec, stream))
 PLAIN(BOTH, PTSZ, cudaStreamBeginCapture, (cudaStream_t stream, enum cudaStreamCaptureMode mode),
       (stream, mode))
@@ -281,6 +296,7 @@ PLAIN(BOTH, NONE, cudaFuncSetAttribute,
 #undef NOTHING
 #undef PLAIN
 #undef LAUNCH
+#undef ADD_NODE
 #undef BLOCKING
 #undef QUEUED
 #undef AND_STREAM_PARAMETER

@@ -87,6 +87,15 @@ class Hooks(harness.Case):
             trace, _ = self.record(SCENES, "queries", flags=["--collector", collector], sim=True)
             self.assertEqual(counts(self.report(trace)["api"]), {"cudaGetDeviceCount": 1})
 
+    def test_a_query_that_fails_is_shown_once_by_either_collector(self):
+        env = {"GPUSIM_FAIL": "cuStreamQuery:700:2", "GPUSIM_HANG": "stuck"}
+        for collector in "cupti", "hooks":
+            trace, _ = self.record(SCENES, "failed", flags=["--collector", collector], sim=True,
+                                   env=env)
+            calls = {row["name"]: (row["count"], row["errors"]) for row in self.report(trace)["api"]
+                     if row["errors"] or "Query" in row["name"]}
+            self.assertEqual(calls, {"cudaDeviceGetAttribute": (1, 1), "cudaStreamQuery": (1, 1)})
+
     def test_selection_by_name_and_count(self):
         report = self.scene("basic", "--kernel", "al*", "--skip", "1", "--count", "2")
         self.assertEqual(counts(report["kernels"]), {"alpha": 2})

@@ -1,4 +1,4 @@
-"""Selection on the simulator. tests/programs/sim_activities.c explains the words."""
+"""Selection under each collector. tests/programs/sim_activities.c explains the words."""
 import re
 
 import harness
@@ -26,18 +26,24 @@ MARKS = """select extract_arg(arg_set_id, 'launch.grid_size.x') from gpu_slice
 STORED = "select str_value from metadata where name = 'trace_config_pbtxt'"
 
 
-@harness.needs_cuda
-class Selection(harness.Case):
+class EitherCollector:
     def run_script(self, words, *flags, **options):
+        flags = ["--collector", self.collector, *flags]
         return self.record(SCRIPT, *words.split(), flags=flags, sim=True, **options)
 
-    def numbers(self, trace):
+    def numbers(self, trace, query=NUMBERS):
         """The numbers of the kernels and copies that a trace holds."""
-        lines = self.gpuprof("query", "--format", "csv", trace, NUMBERS).stdout.split()
+        lines = self.gpuprof("query", "--format", "csv", trace, query).stdout.split()
         return [int(line) for line in lines[1:]]
 
     def chosen(self, words, *flags):
         return self.numbers(self.run_script(words, *flags)[0])
+
+    def launches(self, words, *flags):
+        """The numbers, from 1, of the kernel and graph launches that the trace holds."""
+        trace, done = self.run_script(words, *flags)
+        self.assertNotIn("cannot be read", done.stderr)
+        return self.numbers(trace, "select distinct launch from kernels order by 1")
 
     def test_flags_variables_and_config_choose_alike(self):
         self.assertEqual(self.chosen(TRAINING, *FLAGS), [8, 9])
@@ -46,21 +52,10 @@ class Selection(harness.Case):
         variables = {"GPUPROF_KERNEL": "none;gemm", "GPUPROF_NVTX_INCLUDE": "step*",
                      "GPUPROF_NVTX_EXCLUDE": "warmup", "GPUPROF_SKIP_COUNT": "1:2"}
         for name, env in ("a", variables), ("b", {"GPUPROF_CONFIG": "a.cfg"}):
+            env["GPUPROF_COLLECTOR"] = self.collector
             trace, _ = self.preload(SCRIPT, *TRAINING.split(), env=env, name=name, sim=True)
+            self.assertEqual(self.report(trace)["capture"]["collector"], self.collector)
             self.assertEqual(self.numbers(trace), [8, 9])
-
-    def test_a_name_pasted_from_the_summary_selects_its_kernel(self):
-        words = "k:a k:_ZN2ns18elementwise_kernelINS_5ArrayIPcLi3EEENS_11FillFunctorIfEEEEvT_T0_"
-        _, done = self.run_script(words, env={"COLUMNS": 80})
-        shown = re.search(r"^elementwise_kernel<.*?(?=  )", done.stderr, re.M)[0]
-        self.assertIn("…", shown)
-        self.assertEqual(self.chosen(words, "--kernel", shown), [2])
-
-    def test_a_child_in_another_folder_finds_the_config(self):
-        (self.dir / "a.cfg").write_bytes(CONFIG.encode())
-        trace, _ = self.record("env", "-C", "/", SCRIPT, *TRAINING.split(), sim=True,
-                               flags=["--config", "a.cfg", "--count", "1"])
-        self.assertEqual(self.numbers(trace), [8])
 
     def test_record_all_marks_the_selected_and_the_stored_config_repeats_the_capture(self):
         trace, _ = self.run_script(TRAINING, *FLAGS, "--record", "all", "--kernel-exclude", "a;b")
@@ -75,9 +70,9 @@ class Selection(harness.Case):
     def test_rejected_calls_are_left_out_but_ranges_allocations_and_waits_stay(self):
         report = self.report(self.run_script(TRAINING, *FLAGS)[0])
         calls = {call["name"]: call["count"] for call in report["api"]}
-        self.assertEqual(calls["cuLaunchKernel"], 2)
-        self.assertEqual([name for name in calls if re.match("cuMem(cpy|set)", name)], [])
-        self.assertEqual((calls["cuMemAlloc"], calls["cuStreamSynchronize"]), (1, 1))
+        self.assertEqual(calls["cudaLaunchKernel"], 2)
+        self.assertEqual([name for name in calls if re.match("cudaMem(cpy|set)", name)], [])
+        self.assertEqual((calls["cudaMalloc"], calls["cudaStreamSynchronize"]), (1, 1))
         self.assertLessEqual({"warmup", "inner"}, {entry["name"] for entry in report["nvtx"]})
         self.assertTrue(report["capture"]["complete"])
 
@@ -87,16 +82,6 @@ class Selection(harness.Case):
         self.assertEqual(self.chosen(words, "--skip-count", "0:1", "--skip-count", "2"),
                          [1, 2, 7, 8, 9])
         self.assertEqual(self.chosen(words, "--kernel", "memcpy"), [2, 5, 7])
-
-    def test_a_graph_launch_is_one_activity_and_its_capture_none(self):
-        words = "capture k:a k:b copy k:a instantiate graph k:a graph k:b graph"
-        self.assertEqual(self.chosen(words, "--kernel", "a", "--skip", "1", "--count", "2"),
-                         [5, 1, 4])
-        self.assertEqual(self.chosen(words, "--kernel", "memcpy", "--count", "1"), [3])
-
-    def test_a_graph_is_judged_by_the_ranges_at_its_launch(self):
-        words = "push:in capture k:a instantiate pop graph push:in graph pop"
-        self.assertEqual(self.chosen(words, "--nvtx-include", "in"), [1])
 
     def test_a_verdict_does_not_outlive_its_module(self):
         self.assertEqual(self.chosen("k:a unload k:b unload k:a", "--kernel", "a"), [1, 3])
@@ -108,17 +93,71 @@ class Selection(harness.Case):
             self.assertEqual(self.chosen(words, "--nvtx-include", "in", "--nvtx-scope", scope),
                              expected, scope)
 
-    def test_each_process_counts_for_itself(self):
-        trace, _ = self.record("sh", "-c", '"$0" k:a k:a k:a; "$0" k:a k:a k:a', SCRIPT, sim=True,
-                               flags=["--skip", "1", "--count", "1"])
-        self.assertEqual(self.numbers(trace), [2, 2])
-
     def test_an_empty_selection_says_what_to_change(self):
         _, done = self.run_script(TRAINING, "--kernel", "*gemn*")
         self.assertIn("'ns::gemm<float>'", done.stderr)
         self.assertRegex(done.stderr, r"11\b.*name|name.*\b11")
         _, done = self.run_script("push:in thread:worker k:a join pop", "--nvtx-include", "in")
         self.assertIn("--nvtx-scope process", done.stderr)
+
+    def test_graph_launches_pass_all_three_stages(self):
+        words = """capture k:b instantiate push:in graph pop capture k:b k:a instantiate graph
+            push:in graph graph graph pop"""
+        self.assertEqual(self.launches(words, "--kernel", "a", "--nvtx-include", "in",
+                                       "--skip", "1", "--count", "1"), [4])
+
+    def test_a_conditional_node_is_judged_by_its_bodies(self):
+        words = """capture k:b if k:b instantiate graph capture k:b if k:b if k:a instantiate graph
+            capture if k:b instantiate graph k:a k:a"""
+        self.assertEqual(self.launches(words, "--kernel", "a", "--count", "2"), [2, 4])
+
+    def test_a_graph_is_judged_again_when_a_node_changes(self):
+        words = "capture k:b instantiate graph node:a graph node:b graph k:a"
+        self.assertEqual(self.launches(words, "--kernel", "a", "--count", "2"), [2, 4])
+
+    def test_a_failed_launch_is_shown_though_it_is_not_selected(self):
+        report = self.report(self.run_script("k:a k:b bad:b", "--kernel", "a")[0])
+        self.assertEqual([(call["count"], call["errors"]) for call in report["api"]
+                          if call["name"] == "cudaLaunchKernel"], [(2, 1)])
+        self.assertTrue(report["capture"]["complete"])
+
+
+@harness.needs_cuda
+class Hooks(EitherCollector, harness.Case):
+    collector = "hooks"
+
+
+@harness.needs_cuda
+class Cupti(EitherCollector, harness.Case):
+    collector = "cupti"
+
+    def test_a_name_pasted_from_the_summary_selects_its_kernel(self):
+        words = "k:a k:_ZN2ns18elementwise_kernelINS_5ArrayIPcLi3EEENS_11FillFunctorIfEEEEvT_T0_"
+        _, done = self.run_script(words, env={"COLUMNS": 80})
+        shown = re.search(r"^elementwise_kernel<.*?(?=  )", done.stderr, re.M)[0]
+        self.assertIn("…", shown)
+        self.assertEqual(self.chosen(words, "--kernel", shown), [2])
+
+    def test_a_child_in_another_folder_finds_the_config(self):
+        (self.dir / "a.cfg").write_bytes(CONFIG.encode())
+        trace, _ = self.record("env", "-C", "/", SCRIPT, *TRAINING.split(), sim=True,
+                               flags=["--config", "a.cfg", "--count", "1"])
+        self.assertEqual(self.numbers(trace), [8])
+
+    def test_a_graph_launch_is_one_activity_and_its_capture_none(self):
+        words = "capture k:a k:b copy k:a instantiate graph k:a graph k:b graph"
+        self.assertEqual(self.chosen(words, "--kernel", "a", "--skip", "1", "--count", "2"),
+                         [5, 1, 4])
+        self.assertEqual(self.chosen(words, "--kernel", "memcpy", "--count", "1"), [3])
+
+    def test_a_graph_is_judged_by_the_ranges_at_its_launch(self):
+        words = "push:in capture k:a instantiate pop graph push:in graph pop"
+        self.assertEqual(self.chosen(words, "--nvtx-include", "in"), [1])
+
+    def test_each_process_counts_for_itself(self):
+        trace, _ = self.record("sh", "-c", '"$0" k:a k:a k:a; "$0" k:a k:a k:a', SCRIPT, sim=True,
+                               flags=["--skip", "1", "--count", "1"])
+        self.assertEqual(self.numbers(trace), [2, 2])
 
     def test_a_bad_setting_stops_run_but_not_the_preloaded_program(self):
         (self.dir / "a.cfg").write_text("\ncounter_name: 'basic'")
@@ -142,6 +181,12 @@ class Selection(harness.Case):
         trace, _ = self.run_script("push:step " + f"k:{GEMM} " * 16, "--config", "a.cfg")
         self.assertEqual([row["launch"] for row in self.report(trace)["counters"]],
                          [11, 12, 13, 14, 15])
+
+    def test_a_graph_with_a_conditional_node_is_not_replayed(self):
+        trace, done = self.run_script("capture if k:a instantiate graph k:a", "--kernel", "a",
+                                      "--counters", "basic", "--count", "2")
+        self.assertEqual([row["launch"] for row in self.report(trace)["counters"]], [2])
+        self.assertIn("no counters for a graph", done.stderr)
 
 
 if __name__ == "__main__":

@@ -124,6 +124,19 @@ static void scene_queries(void)
     OK(cudaGetDevice(&answer));
 }
 
+/* Under GPUSIM_FAIL, the second poll finds that the stream's work has faulted. */
+static void scene_failed_queries(void)
+{
+    int answer;
+    cudaStream_t stream = new_stream();
+    OK(cudaDeviceGetAttribute(&answer, cudaDevAttrWarpSize, 0));
+    EXPECT(cudaErrorInvalidDevice, cudaDeviceGetAttribute(&answer, cudaDevAttrWarpSize, 99));
+    OK(cudaStreamQuery(stream));
+    EXPECT(cudaErrorIllegalAddress, cudaStreamQuery(stream));
+    launch(kernel_named("stuck"), 1, stream);
+    EXPECT(cudaErrorNotReady, cudaStreamQuery(stream));
+}
+
 static void scene_reset(void)
 {
     scene_basic();
@@ -180,9 +193,11 @@ int main(int argc, char **argv)
     static const struct {
         const char *name;
         void (*run)(void);
-    } scenes[] = {{"basic", scene_basic},   {"graphs", scene_graphs}, {"capture", scene_capture},
-                  {"errors", scene_errors}, {"reset", scene_reset},   {"window", scene_window},
-                  {"forks", scene_forks},   {"stuck", scene_stuck},   {"queries", scene_queries}};
+    } scenes[] = {{"basic", scene_basic},     {"graphs", scene_graphs},
+                  {"capture", scene_capture}, {"errors", scene_errors},
+                  {"reset", scene_reset},     {"window", scene_window},
+                  {"forks", scene_forks},     {"stuck", scene_stuck},
+                  {"queries", scene_queries}, {"failed", scene_failed_queries}};
     for (size_t i = 0; argc == 2 && i < sizeof scenes / sizeof scenes[0]; i++) {
         if (strcmp(argv[1], scenes[i].name) == 0) {
             scenes[i].run();

@@ -81,12 +81,17 @@ CUgraph graph_create(void)
 /* Child graphs nest, so cloning, destroying and running recurse. */
 /* NOLINTBEGIN(misc-no-recursion) */
 
+static bool work_has_child(const struct work *work)
+{
+    return work->type == CU_GRAPH_NODE_TYPE_GRAPH || work->type == CU_GRAPH_NODE_TYPE_CONDITIONAL;
+}
+
 static void graph_assign(CUgraphNode node, const struct work *work)
 {
-    CUgraph old_child = node->work.type == CU_GRAPH_NODE_TYPE_GRAPH ? node->work.child : NULL;
+    CUgraph old_child = work_has_child(&node->work) ? node->work.child : NULL;
     node->work = *work;
-    if (work->type == CU_GRAPH_NODE_TYPE_GRAPH) {
-        node->work.child = graph_clone(work->child);
+    if (work_has_child(work)) {
+        node->work.child = work->child ? graph_clone(work->child) : graph_create();
     }
     if (old_child) {
         graph_destroy(old_child);
@@ -208,6 +213,11 @@ CUresult graph_add_any(CUgraphNode *out, CUgraph graph, const CUgraphNode *depen
     struct work work;
     if (params->type == CU_GRAPH_NODE_TYPE_MEM_ALLOC) {
         return graph_add_allocation(out, graph, dependencies, count, &params->alloc);
+    }
+    if (params->type == CU_GRAPH_NODE_TYPE_CONDITIONAL && params->conditional.size == 1 && out) {
+        TRY(graph_add(out, graph, dependencies, count, WORK(CONDITIONAL, .child = NULL)));
+        params->conditional.phGraph_out = &(*out)->work.child;
+        return CUDA_SUCCESS;
     }
     TRY(work_from_node_params(&work, params));
     return graph_add(out, graph, dependencies, count, &work);

@@ -158,6 +158,7 @@ void work_run(const struct work *work, struct site site)
         work_run_host_function(work->host, site.stream);
         break;
     case CU_GRAPH_NODE_TYPE_GRAPH:
+    case CU_GRAPH_NODE_TYPE_CONDITIONAL:
         graph_run(work->child, site);
         break;
     case CU_GRAPH_NODE_TYPE_EVENT_RECORD:

@@ -314,6 +314,8 @@ CUresult runtime_add_node(CUgraphNode *out, CUgraph graph, const CUgraphNode *de
     TRY(cuGraphAddNode(out, graph, dependencies, NULL, count, &own));
     if (params->type == cudaGraphNodeTypeMemAlloc) {
         memcpy(&params->alloc.dptr, &own.alloc.dptr, sizeof params->alloc.dptr);
+    } else if (params->type == cudaGraphNodeTypeConditional) {
+        params->conditional.phGraph_out = own.conditional.phGraph_out;
     }
     return CUDA_SUCCESS;
 }
