@@ -70,7 +70,10 @@ static void targets_add_mapped(struct targets *targets, char *maps)
     size_t found = 0;
     bool has_spool = false;
     for (char *line; (line = strsep(&maps, "\n"));) {
-        const char *path = strchr(line, '/'), *name = path ? basename(path) : "";
+        const char *path = strchr(line, '/');
+        if (!path)
+            continue;
+        const char *name = basename(path);
         bool is_spool = text_starts_with(name, "gpuprof-") && strstr(name, SPOOL_SUFFIX);
         struct target *target =
             is_spool || !strcmp(name, RUN_TABLE_FILE_NAME) ? targets_add(targets, path) : NULL;

@@ -45,7 +45,9 @@ static int why_not_executable(const char *path)
 int program_check(const char *name, struct error *error)
 {
     int cause = strchr(name, '/') ? why_not_executable(name) : ENOENT;
-    const char *folders = getenv("PATH") ? getenv("PATH") : "/bin:/usr/bin";
+    const char *folders = getenv("PATH");
+    if (!folders)
+        folders = "/bin:/usr/bin";
     while (cause && name[0] && !strchr(name, '/')) {
         char path[PATH_MAX];
         int size = (int)strcspn(folders, ":");

@@ -65,8 +65,8 @@ static void block_begin(struct block *block)
 
 static int block_write(struct block *block, int fd, struct error *error)
 {
-    const uint8_t *bytes;
-    size_t size;
+    const uint8_t *bytes = NULL;
+    size_t size = 0;
     int status = block->failed || block->mark.failed
                      ? error_no_memory(error)
                      : encoder_take_block(block->encoder, block->mark.data, block->mark.size,

@@ -29,7 +29,8 @@ static bool choice_start_hooks(struct error *error)
         error_set(error, "the hook collector needs LD_PRELOAD (leave out --no-preload)");
         return false;
     }
-    return using_hooks = choice_start(&hooks_collector, error);
+    using_hooks = choice_start(&hooks_collector, error);
+    return using_hooks;
 }
 
 /* `cause` says why there is no CUPTI; it is NULL if there is no driver, which the hooks report. */

@@ -47,14 +47,14 @@ static void origin_read_start(void)
 }
 
 /* Only under preload: later there may be threads, and setenv is not safe among them. */
-static void origin_export(const char *library)
+static void origin_export(const char *library, const char *preloads)
 {
     char text[PATH_MAX + 64];
     if (realpath(library, text)) {
         set_if_empty("CUDA_INJECTION64_PATH", text);
         set_if_empty("NVTX_INJECTION64_PATH", text);
         /* A relative path would fail in children that start in another directory. */
-        if (strcmp(getenv("LD_PRELOAD"), library) == 0 && !strpbrk(text, " :"))
+        if (strcmp(preloads, library) == 0 && !strpbrk(text, " :"))
             setenv("LD_PRELOAD", text, 1);
     }
     if (origin.table_path[0])
@@ -94,7 +94,7 @@ static void origin_load(void)
     origin.preloaded =
         preloads && dladdr(&origin, &self) && strstr(preloads, basename(self.dli_fname));
     if (origin.preloaded)
-        origin_export(self.dli_fname);
+        origin_export(self.dli_fname, preloads);
 }
 
 const struct origin *origin_get(void)
