@@ -140,6 +140,19 @@ static inline void field_set(struct event *event, const struct field *field, uin
     copy_number((char *)event + field->offset, &value, field->size);
 }
 
+static enum event_phase last_phase(uint64_t kind)
+{
+    return kind == EVENT_RANGE ? EVENT_FINISH : EVENT_WHOLE;
+}
+
+bool fields_are_in_range(const struct event *event)
+{
+    for (const struct field *field = layouts[event->kind].numbers; field->size; field++)
+        if (field->most && field_get(event, field) > field->most)
+            return false;
+    return event->phase <= last_phase(event->kind);
+}
+
 static size_t without_last_zeros(const uint64_t *numbers, size_t count)
 {
     while (count && !numbers[count - 1])
@@ -165,8 +178,7 @@ size_t fields_get_numbers(const struct event *event, uint64_t numbers[FIELDS_MAX
 
 bool fields_set_numbers(struct event *event, const uint64_t numbers[FIELDS_MAX_NUMBERS])
 {
-    if (numbers[0] >= EVENT_KIND_COUNT ||
-        numbers[1] > (numbers[0] == EVENT_RANGE ? EVENT_FINISH : EVENT_WHOLE))
+    if (numbers[0] >= EVENT_KIND_COUNT || numbers[1] > last_phase(numbers[0]))
         return false;
     memset(event, 0, sizeof *event);
     event->kind = (enum event_kind)numbers[0];

@@ -24,6 +24,9 @@ static inline bool fields_name_is_apart(const struct event *event)
     return event->kind == EVENT_RANGE || event->kind == EVENT_MARK;
 }
 
+/* Whether each enum and flag of an event of a known kind holds one of its own values. */
+bool fields_are_in_range(const struct event *event);
+
 /* Each returns how many it wrote. Zeros and absent texts at the end are left out. */
 size_t fields_get_numbers(const struct event *event, uint64_t numbers[FIELDS_MAX_NUMBERS]);
 size_t fields_get_texts(const struct event *event, const char *texts[FIELDS_MAX_TEXTS]);

@@ -5,6 +5,7 @@
 
 #include "base/macros.h"
 #include "formats/event_pack.h"
+#include "formats/perfetto/fields.h"
 #include "formats/spool/timebase.h"
 
 enum {
@@ -210,6 +211,9 @@ static bool drain_read_range(struct drain *drain, struct cursor *cursor, uint32_
 static bool drain_read_event(struct drain *drain, const struct record *record, struct event *event)
 {
     if (!event_unpack(record + 1, record->size - sizeof *record, event))
+        return false;
+    /* A spool that was read from disk may hold any bytes, and enums are used as indices. */
+    if (!drain->spool->live && !fields_are_in_range(event))
         return false;
     if (event->kind == EVENT_THREAD && event->tid < TID_LIMIT)
         drain->named_by_user[event->tid / 8] |= (uint8_t)(1U << event->tid % 8);

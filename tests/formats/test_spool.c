@@ -135,7 +135,34 @@ START_TEST(a_packed_event_keeps_its_strings_and_refuses_to_be_cut_short)
 }
 END_TEST
 
-SUITE(a_drain_resumed_at_any_commit_gives_each_event_once_and_in_order,
+START_TEST(a_dead_spools_event_with_an_impossible_enum_is_counted_as_lost)
+{
+    const struct event events[] = {
+        {.kind = EVENT_POOL, .pool.operation = POOL_TRIMMED + 1},
+        {.kind = EVENT_COPY, .copy.direction = COPY_UNKNOWN + 1},
+        {.kind = EVENT_KERNEL, .phase = EVENT_BEGIN},
+    };
+    for (size_t i = 0; i < COUNT_OF(events); i++) {
+        struct spool *spool = spool_create(NULL, 0, 1);
+        struct appender appender;
+        append_init(&appender, spool, 0);
+        append_event(&appender, &events[i], RECORD_EVENT, 1);
+        spool->live = false;
+
+        struct drain *drain = drain_new(spool, NULL, 0);
+        struct event event;
+        drain_begin(drain, true);
+        ck_assert(drain_next(drain, &event));
+        ck_assert_int_eq(event.kind, EVENT_LOSS);
+        ck_assert(!drain_next(drain, &event));
+        drain_free(drain);
+        spool_free(spool);
+    }
+}
+END_TEST
+
+SUITE(a_dead_spools_event_with_an_impossible_enum_is_counted_as_lost,
+      a_drain_resumed_at_any_commit_gives_each_event_once_and_in_order,
       an_open_call_is_given_only_by_the_last_pass_and_follows_its_thread_to_a_new_chunk,
       ticks_follow_the_pairs_within_before_and_after_the_ring,
       a_packed_event_keeps_its_strings_and_refuses_to_be_cut_short)
