@@ -11,6 +11,7 @@
 #include "collectors/capture_control.h"
 #include "collectors/nvtx/nvtx.h"
 #include "inject/choice.h"
+#include "inject/fork_gate.h"
 #include "inject/origin.h"
 #include "inject/session.h"
 
@@ -21,8 +22,21 @@ EXPORTED const char *__asan_default_options(void);
 static void (*next_exit)(int);
 static atomic_bool usable;
 
-static void guest_forked(void)
+static void guest_before_fork(void)
 {
+    fork_gate_close();
+    capture_before_fork();
+}
+
+static void guest_after_fork_in_parent(void)
+{
+    capture_after_fork_in_parent();
+    fork_gate_open();
+}
+
+static void guest_after_fork_in_child(void)
+{
+    fork_gate_forget();
     capture_after_fork_in_child();
     session_forget();
     choice_forget();
@@ -32,7 +46,7 @@ static void guest_init(void)
 {
     void *symbol = dlsym(RTLD_NEXT, "_exit");
     memcpy(&next_exit, &symbol, sizeof symbol);
-    pthread_atfork(capture_before_fork, capture_after_fork_in_parent, guest_forked);
+    pthread_atfork(guest_before_fork, guest_after_fork_in_parent, guest_after_fork_in_child);
     usable = origin_get()->usable;
 }
 

@@ -14,6 +14,7 @@
 #include "collectors/capture.h"
 #include "collectors/capture_control.h"
 #include "collectors/window.h"
+#include "inject/fork_gate.h"
 #include "inject/origin.h"
 #include "inject/writer.h"
 
@@ -43,7 +44,9 @@ static void sleep_on(sem_t *wake, int64_t duration_ns)
     until.tv_nsec += duration_ns;
     until.tv_sec += until.tv_nsec / NS_PER_S;
     until.tv_nsec %= NS_PER_S;
+    fork_gate_leave();
     sem_clockwait(wake, CLOCK_MONOTONIC, &until);
+    fork_gate_enter();
     while (sem_trywait(wake) == 0)
         continue;
 }
@@ -181,14 +184,14 @@ static void *run_flusher(void *unused)
     capture_end_file();
     workers.flusher_done = true;
     sem_post(&workers.wake_writer);
+    fork_gate_leave();
     return unused;
 }
 
 static void *run_writer(void *unused)
 {
     for (struct patience patience = {0}; !workers.flusher_done;) {
-        if (!writer_pump())
-            sleep_on(&workers.wake_writer, DRAIN_PERIOD_NS);
+        sleep_on(&workers.wake_writer, writer_pump() ? 0 : DRAIN_PERIOD_NS);
         if (workers.table->closed && !workers.finish_asked) {
             workers.damage = "a process outlived the program, and its recording stops there; make "
                              "the program wait for its children";
@@ -206,15 +209,20 @@ static void *run_writer(void *unused)
     writer_close(workers.damage);
     writer_finish();
     workers.writer_done = true;
+    fork_gate_leave();
     return unused;
 }
 
 static int start_detached(const char *name, void *(*run)(void *), struct error *error)
 {
     pthread_t thread;
+    /* On the thread's behalf: it allocates before it reaches our code. */
+    fork_gate_enter();
     int failure = thread_start(&thread, name, 0, run, NULL);
-    if (failure)
+    if (failure) {
+        fork_gate_leave();
         return error_set(error, "cannot start a thread: %s", strerror(failure));
+    }
     pthread_detach(thread);
     return 0;
 }
@@ -222,6 +230,7 @@ static int start_detached(const char *name, void *(*run)(void *), struct error *
 int workers_start(struct spool *spool, struct run_table *table, struct error *error)
 {
     workers.table = table;
+    fork_gate_init();
     sem_init(&workers.wake_writer, 0, 0);
     sem_init(&workers.wake_flusher, 0, 0);
     spool->hungry = &workers.wake_writer;

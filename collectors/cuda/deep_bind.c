@@ -8,6 +8,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/sanitizer.h"
+
 static void *open_plainly(const char *path, int flags)
 {
     return dlopen(path, flags & ~RTLD_DEEPBIND);
@@ -58,10 +60,8 @@ static int visit_object(struct dl_phdr_info *object, size_t size, void *unused)
 
 static void disarm(void)
 {
-    if (dlsym(RTLD_DEFAULT, "__sanitizer_set_report_path"))
+    if (sanitizer_is_present())
         dl_iterate_phdr(visit_object, NULL);
-    else
-        dlerror();
 }
 
 void deep_bind_disarm(void)

@@ -22,6 +22,9 @@ ENGINE = os.environ.get("TP_ENGINE", ROOT / ".cache/trace-processor")
 TIMEOUT_S = 180
 SKIPPED = 77
 
+SANITIZERS = {name for name in ("asan", "tsan")
+              if INJECT.exists() and f"lib{name}.so".encode() in INJECT.read_bytes()}
+
 needs_cuda = unittest.skipUnless(INJECT.exists(), "built without a CUDA Toolkit")
 needs_traces = unittest.skipUnless(TRACES.is_dir(), f"no public traces in {TRACES}")
 

@@ -7,7 +7,7 @@ import harness
 @harness.needs_cuda
 class Bench(harness.Case):
     def test_every_group_prints_its_rows(self):
-        if "san.so" in self.call("objdump", "-p", harness.INJECT).stdout:
+        if harness.SANITIZERS:
             self.skipTest("a sanitized build is not for measuring")
         done = self.call(sys.executable, harness.ROOT / "tests/bench/bench.py", "--repeats", 1,
                          "--scale", 0.001, env={"NSYS": ""})

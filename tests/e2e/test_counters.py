@@ -236,7 +236,7 @@ class PerKernel(CountersCase):
 
     def test_a_program_with_the_address_sanitizer_is_measured(self):
         runtime = self.call("gcc", "-print-file-name=libasan.so").stdout.strip()
-        if not runtime.startswith("/") or b"libtsan" in harness.INJECT.read_bytes():
+        if not runtime.startswith("/") or "tsan" in harness.SANITIZERS:
             self.skipTest("no address sanitizer that can be loaded")
         trace, _ = self.preload(PROGRAM, "a:10", sim=True, env={
             "LD_PRELOAD": f"{runtime}:{harness.INJECT}", "ASAN_OPTIONS": "detect_leaks=0",

@@ -146,7 +146,7 @@ class Guest(scripted.Case):
         self.assertEqual(sum(name.startswith("unique") for name in self.slices()[0]), 50000)
 
     def test_a_program_built_with_address_sanitizer(self):
-        if "san.so" in self.call("objdump", "-p", harness.INJECT).stdout:
+        if harness.SANITIZERS:
             self.skipTest("the library is itself built with a sanitizer")
         (self.dir / "main.c").write_text(
             "#include <dlfcn.h>\nint main(int c, char **v) { return !dlopen(v[c - 1], RTLD_NOW); }")
@@ -154,6 +154,17 @@ class Guest(scripted.Case):
         for way in (self.preload, self.record):
             trace, _ = way("./a.out", harness.PROGRAMS / "libplugin.so")
             self.assertEqual(self.counts(self.report(trace)), {"from the plugin": 1})
+
+    def test_a_fork_under_address_sanitizer_inherits_no_lock_from_our_threads(self):
+        if "tsan" in harness.SANITIZERS:
+            self.skipTest("the library is built with another sanitizer")
+        runtime = self.call("gcc", "-print-file-name=libasan.so").stdout.strip()
+        words = "repeat:40 fork mark:starts-our-threads fork push:child pop end end end".split()
+        trace, done = self.record(SCRIPT, *words, env={
+            "LD_PRELOAD": runtime, "ASAN_OPTIONS": "detect_leaks=0:verify_asan_link_order=0"})
+        report = self.report(trace)
+        self.assertEqual((self.counts(report), done.stdout), ({"child": 40}, ""))
+        self.assertTrue(report["capture"]["complete"])
 
     def test_temporary_files_are_private_and_the_environment_stays_out(self):
         child = self.start("mark:a pid hear", env={"API_TOKEN": "s3cret", "CUDA_KEY": "s3cret",

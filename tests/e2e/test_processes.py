@@ -42,6 +42,8 @@ class Trees(scripted.Case):
         self.assertTrue(report["capture"]["complete"])
 
     def test_forking_while_other_threads_record(self):
+        if "asan" in harness.SANITIZERS:
+            self.skipTest("ASan's allocator can hang a child forked while the program allocates")
         busy = "background repeat:300 pairs:50 start:s stop sleep:1 end end "
         # One thread makes the first call: to ThreadSanitizer, NVTX's own start-up is a race.
         report, done = self.script("mark:first " + busy * 2
