@@ -170,14 +170,17 @@ class RandomKills(scripted.Case):
 
     def test_snapshots_of_a_busy_process_have_no_gap_and_disturb_nothing(self):
         child = self.start_counting()
-        for _ in range(5):
-            at_least = self.returned()
-            self.gpuprof("snapshot", child.pid, "-fo", "now.pftrace")
-            self.assertGreaterEqual(self.marks("now.pftrace"), at_least)
+        at_least = {}
+        for name in (f"{number}.pftrace" for number in range(5)):
+            at_least[name] = self.returned()
+            self.gpuprof("snapshot", child.pid, "-o", name)
         self.assertIn("still running", self.gpuprof("recover", "out.pftrace", status=2).stderr)
         child.terminate()
         child.wait()
         self.assertIn(self.marks("out.pftrace") - self.returned(), (0, 1))
+        # Read only now: the trace would grow for as long as the reading takes.
+        for name, count in at_least.items():
+            self.assertGreaterEqual(self.marks(name), count)
 
     def test_a_join_that_was_interrupted_is_done_again_without_duplicates(self):
         child = self.start("pairs:10 fork pairs:5 end say:ready hear")

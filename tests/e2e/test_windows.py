@@ -26,18 +26,21 @@ class Windows(scripted.Case):
         report, _ = self.script(step * 3 + "sync", CUDA_SCRIPT, flags=["--capture", "profiler-api"])
         self.assertEqual(self.counts(report, "kernels"), {"in": 3})
 
-    def test_a_thread_that_sleeps_through_a_window_still_shows_its_range(self):
-        child = self.start("background push:asleep say:pushed sleep:100000 end hear push:go pop",
-                           flags=["--capture", "nvtx:go"])
+    def beside_a_sleeping_thread(self, words, flags):
+        # The main thread makes the first call: to ThreadSanitizer, NVTX's own start-up is a race.
+        child = self.start("mark:first background push:asleep say:pushed sleep:100000 end hear "
+                           + words, flags=flags)
         self.expect(child, "pushed")
-        child.communicate("\n")
+        _, errors = child.communicate("\n")
+        self.assertEqual(child.returncode, 0, errors)
+
+    def test_a_thread_that_sleeps_through_a_window_still_shows_its_range(self):
+        self.beside_a_sleeping_thread("push:go pop", ["--capture", "nvtx:go"])
         self.assertEqual(self.counts(self.report("out.pftrace")), {"asleep": 1, "go": 1})
 
     def test_frequent_windows_beside_a_sleeping_thread_do_not_fill_the_spool(self):
-        child = self.start("background push:asleep say:pushed sleep:100000 end hear pairs:2000",
-                           flags=["--capture", "nvtx:pair", "--spool-size", "4M"])
-        self.expect(child, "pushed")
-        child.communicate("\n")
+        self.beside_a_sleeping_thread("pairs:2000",
+                                      ["--capture", "nvtx:pair", "--spool-size", "4M"])
         self.assertEqual(self.counts(self.report("out.pftrace")), {"asleep": 2000, "pair": 2000})
 
     def test_delay_and_duration_bound_the_recording_and_the_program_goes_on(self):

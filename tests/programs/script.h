@@ -24,7 +24,7 @@ static bool script_extra(const char *word, const char *value, long number);
 static void script_run(char **words);
 
 static char *script_path;
-static nvtxRangeId_t started;
+static _Thread_local nvtxRangeId_t started;
 
 static bool is(const char *word, const char *name)
 {
