@@ -145,28 +145,16 @@ static void make_key(struct buffer *key, const struct event *event, struct shape
     }
 }
 
-/*
- * A kernel's grid is no part of the stored shape, but the arguments that follow from it are cheaper
- * interned: so it joins the key, unless the kernel has had many. Returns whether it did.
- */
-static bool add_grid_to_key(struct encoder *encoder, const struct event *event)
+/* Whether the kernel whose key has `size` bytes without its grid may intern one more grid. */
+static bool take_grid_variant(struct encoder *encoder, size_t size)
 {
-    struct packets *packets = &encoder->packets;
-    struct buffer *key = &encoder->key;
-    size_t size = key->size;
-    buffer_add(key, event->kernel.grid, sizeof event->kernel.grid);
-    if (key->failed ||
-        table_find(&packets->sequence->interned[INTERNED_SHAPE], key->data, key->size))
-        return true;
-    uint64_t hash = hash_bytes(key->data, size);
-    unsigned *variants =
-        packets_intern(packets, INTERNED_VARIANTS, &hash, sizeof hash, sizeof *variants, NULL);
-    if (variants && *variants < GRID_VARIANT_LIMIT) {
-        ++*variants;
-        return true;
-    }
-    key->size = size;
-    return false;
+    uint64_t hash = hash_bytes(encoder->key.data, size);
+    unsigned *variants = packets_intern(&encoder->packets, INTERNED_VARIANTS, &hash, sizeof hash,
+                                        sizeof *variants, NULL);
+    if (!variants || *variants == GRID_VARIANT_LIMIT)
+        return false;
+    ++*variants;
+    return true;
 }
 
 static void store_shape(struct encoder *encoder, uint32_t iid, struct shape_parts *parts)
@@ -184,18 +172,32 @@ static void store_shape(struct encoder *encoder, uint32_t iid, struct shape_part
     packets_add_state(&encoder->packets, &packet);
 }
 
+/*
+ * A kernel's grid is no part of the stored shape, but the arguments that follow from it are cheaper
+ * interned: so it joins the key, unless the kernel has had many.
+ */
 static struct shape *intern_shape(struct encoder *encoder, const struct event *event)
 {
+    struct packets *packets = &encoder->packets;
+    struct buffer *key = &encoder->key;
     struct shape_parts parts;
-    make_key(&encoder->key, event, &parts);
-    bool grid_varies = event->kind == EVENT_KERNEL && !add_grid_to_key(encoder, event);
-    if (encoder->key.failed)
+    make_key(key, event, &parts);
+    size_t gridless_size = key->size;
+    if (event->kind == EVENT_KERNEL)
+        buffer_add(key, event->kernel.grid, sizeof event->kernel.grid);
+    if (key->failed)
         return NULL;
-    bool added;
-    struct shape *shape = packets_intern(&encoder->packets, INTERNED_SHAPE, encoder->key.data,
-                                         encoder->key.size, sizeof *shape, &added);
+    struct shape *shape =
+        table_find(&packets->sequence->interned[INTERNED_SHAPE], key->data, key->size);
+    if (LIKELY(shape))
+        return shape;
+
+    bool added,
+        grid_varies = event->kind == EVENT_KERNEL && !take_grid_variant(encoder, gridless_size);
+    shape = packets_intern(packets, INTERNED_SHAPE, key->data,
+                           grid_varies ? gridless_size : key->size, sizeof *shape, &added);
     if (shape && added) {
-        shape->iid = ++encoder->packets.last_iid;
+        shape->iid = ++packets->last_iid;
         shape->grid_varies = grid_varies;
         store_shape(encoder, shape->iid, &parts);
     }
@@ -235,6 +237,7 @@ static bool add_event(struct encoder *encoder, const struct event *event)
         return false;
     uint64_t changes[FIELDS_MAX_CHANGES];
     Trace__Record record = {MESSAGE(record),
+                            .has_shape_iid = event->kind != EVENT_KERNEL,
                             .shape_iid = drawing->shape->iid,
                             .n_changes = fields_get_changes(event, &encoder->history, changes),
                             .changes = changes,

@@ -12,6 +12,7 @@ enum {
     STATE_NEEDED = 2,
     /* The most that the fields of fixed size take in a timed packet, with room to spare. */
     PLAIN_PACKET_LIMIT = 512,
+    PLAIN_ARG_LIMIT = 64, /* the same for an argument, without its text */
     SHORT_PREFIX_SIZE = 2
 };
 
@@ -65,16 +66,24 @@ static bool choose_clock(const struct sequence *sequence, int64_t time_ns, unsig
     return best_ns >= 0;
 }
 
-/* Measuring a packet takes as long as packing it, so the common ones are not measured. */
+static size_t arg_room(const char *text)
+{
+    return PLAIN_ARG_LIMIT + (text ? strlen(text) : 0);
+}
+
+/* Measuring a packet takes as long as packing it, so the common ones get an upper bound. */
 static size_t timed_room(const Trace__TimedPacket *packet)
 {
     const Trace__TrackEvent *event = packet->track_event;
     const Trace__RenderStageEvent *work = packet->gpu_render_stage_event;
-    if (packet->gpu_counter_event || (packet->record && packet->record->n_items) ||
-        (event && (event->n_debug_annotations || event->categories)) ||
-        (work && work->launch && work->launch->n_args))
+    if (packet->gpu_counter_event || (packet->record && packet->record->n_items))
         return trace__timed_packet__get_packed_size(packet);
-    return PLAIN_PACKET_LIMIT + (event ? event->name.len : 0);
+    size_t room = PLAIN_PACKET_LIMIT + (event ? event->name.len + arg_room(event->categories) : 0);
+    for (size_t i = 0; event && i < event->n_debug_annotations; i++)
+        room += arg_room(event->debug_annotations[i]->string_value);
+    for (size_t i = 0; work && work->launch && i < work->launch->n_args; i++)
+        room += arg_room(work->launch->args[i]->string_value);
+    return room;
 }
 
 void packets_add_timed(struct packets *packets, Trace__TimedPacket *packet, int64_t time_ns)

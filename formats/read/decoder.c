@@ -205,16 +205,6 @@ static void read_grid(struct wire launch, uint32_t grid[3])
             grid[(size.tag >> 3) - 1] = (uint32_t)size.number;
 }
 
-static void read_work(struct event *event, struct wire message, uint64_t *duration_ns)
-{
-    for (struct wire_field field; wire_next(&message, &field);) {
-        if (field.tag == NUMBER(2))
-            *duration_ns = field.number;
-        else if (field.tag == NESTED(21) && event->kind == EVENT_KERNEL)
-            read_grid(field.bytes, event->kernel.grid);
-    }
-}
-
 static int read_items(struct decoder *decoder, struct wire packed, struct error *error)
 {
     decoder->items.size = 0;
@@ -228,12 +218,21 @@ static int read_items(struct decoder *decoder, struct wire packed, struct error 
 struct record {
     uint64_t shape_iid, duration_ns;
     bool has_duration;
-    struct wire changes, items;
+    struct wire changes, items, launch;
 };
 
-static struct record parse_record(struct wire message)
+/* GPU work has part of its record in Perfetto's own fields. */
+static struct record parse_record(struct wire message, struct wire work)
 {
     struct record record = {0};
+    for (struct wire_field field; wire_next(&work, &field);) {
+        if (field.tag == NUMBER(2))
+            record.duration_ns = field.number;
+        else if (field.tag == NUMBER(19))
+            record.shape_iid = field.number;
+        else if (field.tag == NESTED(21))
+            record.launch = field.bytes;
+    }
     for (struct wire_field field; wire_next(&message, &field);) {
         if (field.tag == NUMBER(1)) {
             record.shape_iid = field.number;
@@ -256,7 +255,7 @@ static int64_t valid_time(uint64_t time_ns)
 
 static int read_event(struct decoder *decoder, const struct packet *packet, struct error *error)
 {
-    struct record record = parse_record(packet->record);
+    struct record record = parse_record(packet->record, packet->work);
     const struct interned *interned = find_interned(decoder, record.shape_iid);
     if (!interned->shape) {
         decoder->lost_count += !interned->unknown_kind;
@@ -273,7 +272,8 @@ static int read_event(struct decoder *decoder, const struct packet *packet, stru
     bool begins = false;
     if (event->phase != EVENT_FINISH && !read_track_event(decoder, packet->track_event, &begins))
         event->name = "(name lost)";
-    read_work(event, packet->work, &record.duration_ns);
+    if (event->kind == EVENT_KERNEL)
+        read_grid(record.launch, event->kernel.grid);
     event->start_ns = valid_time(packet->time);
     event->end_ns = event->start_ns + valid_time(record.duration_ns);
     decoder->awaits_end = begins && event->phase == EVENT_WHOLE && !record.has_duration;
