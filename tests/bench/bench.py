@@ -102,19 +102,23 @@ class Bench:
              most=30)
 
     def long(self) -> None:
-        times = []
-        for millions in (1, 10):
+        sizes = (1, 10)
+        for millions in sizes:
             count = self.scaled(millions * MILLION)
             empty = self.under_empty_subscriber(count, 400_000)
             ours = record(*ON_SIMULATOR, PROGRAMS / "bench_launches", count, 400_000)
             show(f"anonymous memory added, {millions} million launches (simulated)",
                  (ours["anonymous_bytes"] - empty["anonymous_bytes"]) / MB, "MB", most=32)
             show("  resident spool pages", ours["spool_bytes"] / MB, "MB")
-            [report] = medians(self.repeats, lambda: run(GPUPROF, "report", TRACE, memory=True))
-            times.append(report["wall_s"])
-            show("  report, time", report["wall_s"], "s")
-            show("  report, memory", report["peak_kib"] * 1024 / MB, "MB", most=256)
-        show("report on 10 million launches over 1 million", times[1] / times[0], "times", most=10)
+            TRACE.rename(f"{millions}.pftrace")
+        reports = medians(self.repeats,
+                          lambda: run(GPUPROF, "report", "1.pftrace", memory=True),
+                          lambda: run(GPUPROF, "report", "10.pftrace", memory=True))
+        for millions, report in zip(sizes, reports):
+            show(f"report on {millions} million launches", report["wall_s"], "s")
+            show("  memory", report["peak_kib"] * 1024 / MB, "MB", most=256)
+        show("report on 10 million launches over 1 million",
+             reports[1]["wall_s"] / reports[0]["wall_s"], "times", most=10)
 
     def flat(self) -> None:
         for millions in (5, 50):
@@ -123,8 +127,9 @@ class Bench:
             show(f"anonymous memory, {millions} million events with unique names",
                  ours["anonymous_bytes"] / MB, "MB")
             show("  resident spool pages", ours["spool_bytes"] / MB, "MB")
-        for threads in (1_000, 10_000):
-            ours = record(*self.ranges("four", 10 * threads, waves=threads))
+        for threads in (10_000, 100_000):
+            waves = self.scaled(threads)
+            ours = record(*self.ranges("four", 10 * waves, waves=waves))
             show(f"anonymous memory, {threads:,} short-lived threads",
                  ours["anonymous_bytes"] / MB, "MB")
 
