@@ -274,8 +274,7 @@ static const struct rule rules[] = {
     {"launch-bound", advice_launch_bound, IDLE_STRETCH_GAPS, 5, OF_SPAN_IF_GAPS_ARE_REAL,
      "Replay these stretches as a CUDA graph (torch.compile's reduce-overhead), or fuse kernels."},
     {"idle-gaps", advice_idle_gaps, 1, 5, OF_SPAN_IF_GAPS_ARE_REAL,
-     "Do that host work ahead of time or on another thread; if it is start-up, skip it with "
-     "--from."},
+     "Do that earlier, less often or on another thread; if it is start-up, skip it with --from."},
     {"stalled-queue", advice_stalled_queue, 1, 5, OF_SPAN_IF_GAPS_ARE_REAL,
      "Look for a wait on another GPU or a host function, another program on this GPU, or work that "
      "the trace lacks."},
