@@ -122,6 +122,7 @@ static void CUPTIAPI buffers_completed(CUcontext context, uint32_t stream, uint8
     int64_t requested_ns = loan ? loan->requested_ns : 0;
     pthread_mutex_unlock(&lock);
 
+    correlation_prepare();
     if (valid_size)
         records_submit(buffer, valid_size, requested_ns);
     if (requested_ns)

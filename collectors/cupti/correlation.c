@@ -15,7 +15,9 @@ enum {
     SPARE_SETS = 1 << 15,
     SPARE_WAYS = 4,
     LATEST_STEP = 1 << 12,
-    CALL_LAG_LIMIT = 1 << 28
+    CALL_LAG_LIMIT = 1 << 28,
+    PREPARED_AHEAD = 1 << 15,
+    SLOTS_PER_PAGE = 256
 };
 
 /* Both words hold bits of the id, so that a reader notices a slot that is being replaced. */
@@ -90,6 +92,18 @@ void correlation_put(uint32_t id, struct correlation_entry entry)
         distance = 0;
     slot_store(slot, (uint64_t)id << 32 | (uint64_t)entry.marks << MARKS_SHIFT | distance,
                (uint64_t)(id >> 8) << LAUNCH_BITS | (entry.launch & LAUNCH_MASK));
+}
+
+void correlation_prepare(void)
+{
+    static _Atomic uint32_t prepared_count;
+    uint64_t used = atomic_load(&latest);
+    uint32_t end = used ? (uint32_t)MIN(used + PREPARED_AHEAD, SLOT_COUNT) : 0;
+    for (uint32_t at = prepared_count; at < end; prepared_count = at += SLOTS_PER_PAGE) {
+        /* A store that changes nothing, even while a call fills this slot. */
+        uint64_t empty = 0;
+        atomic_compare_exchange_strong(&slots[at].head, &empty, 0);
+    }
 }
 
 static bool slot_read(struct slot *slot, uint32_t id, struct correlation_entry *entry, bool take)

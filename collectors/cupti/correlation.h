@@ -23,6 +23,8 @@ struct correlation_entry {
 
 /* Id 0, which is none, is ignored. */
 void correlation_put(uint32_t id, struct correlation_entry entry);
+/* Takes the page faults of the next calls' entries, so call it off the program's threads. */
+void correlation_prepare(void);
 
 /*
  * Finds an entry, and notes that nothing more is due under it. It stays for further records until

@@ -22,10 +22,13 @@
 #include "collectors/occupancy.h"
 
 #define NO_ID UINT32_MAX
+#define HELD_KERNEL_LIMIT 1280 /* more than one of our buffers holds */
 
 struct delivery {
     struct eras eras;
     int64_t requested_ns, delivered_ns;
+    const CUpti_ActivityKernel9 *held_kernels[HELD_KERNEL_LIMIT];
+    size_t held_count;
 };
 
 static const enum memory_kind memory_kinds[] = {
@@ -310,13 +313,34 @@ static void records_overhead(const struct delivery *delivery, const CUpti_Activi
     capture_event(&event);
 }
 
-static void records_dispatch(const struct delivery *delivery, const CUpti_Activity *header)
+static int compare_calls(const void *a, const void *b)
+{
+    const CUpti_ActivityKernel9 *first = *(const CUpti_ActivityKernel9 *const *)a;
+    const CUpti_ActivityKernel9 *second = *(const CUpti_ActivityKernel9 *const *)b;
+    if (first->correlationId != second->correlationId)
+        return first->correlationId < second->correlationId ? -1 : 1;
+    return (first->start > second->start) - (first->start < second->start);
+}
+
+/* CUPTI promises no order, and kernels take the least room in a trace in the order of calling. */
+static void records_held_kernels(struct delivery *delivery)
+{
+    qsort(delivery->held_kernels, delivery->held_count, sizeof *delivery->held_kernels,
+          compare_calls);
+    for (size_t i = 0; i < delivery->held_count; i++)
+        records_kernel(delivery, delivery->held_kernels[i]);
+    delivery->held_count = 0;
+}
+
+static void records_dispatch(struct delivery *delivery, const CUpti_Activity *header)
 {
     const void *record = header;
     switch (header->kind) {
     case CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL:
     case CUPTI_ACTIVITY_KIND_KERNEL:
-        records_kernel(delivery, record);
+        delivery->held_kernels[delivery->held_count++] = record;
+        if (delivery->held_count == HELD_KERNEL_LIMIT)
+            records_held_kernels(delivery);
         break;
     case CUPTI_ACTIVITY_KIND_MEMCPY:
         records_copy(delivery, record);
@@ -353,6 +377,7 @@ void records_submit(uint8_t *buffer, size_t size_bytes, int64_t requested_ns)
     CUptiResult result;
     while ((result = api.cuptiActivityGetNextRecord(buffer, size_bytes, &record)) == CUPTI_SUCCESS)
         records_dispatch(&delivery, record);
+    records_held_kernels(&delivery);
     if (result == CUPTI_ERROR_MAX_LIMIT_REACHED)
         return;
     capture_loss("CUPTI could not read the rest of a buffer (at least one record each time)", 1);
