@@ -1,9 +1,13 @@
 #include "collectors/quiet.h"
 
+#include <stdatomic.h>
 #include <string.h>
 
 #include "base/macros.h"
 #include "base/text.h"
+#include "collectors/capture.h"
+
+#define SHOWN_FAILURE_LIMIT 1000
 
 /* Parts of their names. */
 static const char *const quiet_parts[] = {
@@ -45,4 +49,14 @@ bool quiet_call_is_watched(const char *name)
         return !quiet_has_part(name, unwatched_runtime_parts, COUNT_OF(unwatched_runtime_parts));
     return name[0] != '_' &&
            quiet_has_part(name, watched_driver_parts, COUNT_OF(watched_driver_parts));
+}
+
+bool quiet_failure_is_shown(void)
+{
+    static _Atomic uint64_t failure_count;
+    uint64_t earlier_count = failure_count++;
+    if (earlier_count == SHOWN_FAILURE_LIMIT)
+        capture_note(NOTE_WARNING, "%d queries or polls have failed; later ones are not recorded",
+                     SHOWN_FAILURE_LIMIT);
+    return earlier_count < SHOWN_FAILURE_LIMIT;
 }

@@ -8,3 +8,9 @@ bool quiet_call(const char *name);
 
 /* Whether a quiet call, by CUPTI's name for it, is worth a callback to see it fail. Slow too. */
 bool quiet_call_is_watched(const char *name);
+
+/*
+ * Counts a quiet call that failed, and says whether to show it. After a sticky error a polling loop
+ * fails without end, so there is a limit, which is noted in the trace when it is passed.
+ */
+bool quiet_failure_is_shown(void);

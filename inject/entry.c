@@ -46,6 +46,7 @@ static void guest_init(void)
 {
     void *symbol = dlsym(RTLD_NEXT, "_exit");
     memcpy(&next_exit, &symbol, sizeof symbol);
+    fork_gate_init();
     pthread_atfork(guest_before_fork, guest_after_fork_in_parent, guest_after_fork_in_child);
     usable = origin_get()->usable;
 }

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-/* Before our threads start. */
+/* Before our threads start. It takes the loader's lock, so hold none of ours. */
 void fork_gate_init(void);
 
 /* Our threads allocate only between these two. Entering waits while a fork is under way. */

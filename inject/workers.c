@@ -230,7 +230,6 @@ static int start_detached(const char *name, void *(*run)(void *), struct error *
 int workers_start(struct spool *spool, struct run_table *table, struct error *error)
 {
     workers.table = table;
-    fork_gate_init();
     sem_init(&workers.wake_writer, 0, 0);
     sem_init(&workers.wake_flusher, 0, 0);
     spool->hungry = &workers.wake_writer;

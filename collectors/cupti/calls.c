@@ -14,6 +14,7 @@
 #include "collectors/graphs.h"
 #include "collectors/names.h"
 #include "collectors/own_calls.h"
+#include "collectors/quiet.h"
 #include "formats/call_role.h"
 
 /* A thread's outermost call. */
@@ -28,8 +29,8 @@ struct open_call {
 };
 
 static FAST_THREAD_LOCAL struct open_call open_call;
-/* In a watched call of the runtime, which answers for the driver's under it. */
-static FAST_THREAD_LOCAL bool is_runtime_asking;
+/* 1 + the id of the runtime's open watched call, which answers for the driver's under it; or 0. */
+static FAST_THREAD_LOCAL uint64_t runtime_query;
 static bool is_replaying;
 static atomic_bool is_after_last_flush;
 static _Thread_local bool is_exiting_thread;
@@ -140,7 +141,8 @@ static COLD void calls_follow_enter(const struct site *site, const CUpti_Callbac
 void calls_enter(const struct site *site, const CUpti_CallbackData *call)
 {
     if (site->watched) {
-        is_runtime_asking |= !site->of_driver;
+        if (!site->of_driver)
+            runtime_query = 1 + (uint64_t)call->correlationId;
         return;
     }
     if (!open_call.site && site->shown && tracing_begin_call())
@@ -215,12 +217,20 @@ static void calls_close(int32_t result)
 static void calls_exit_watched(const struct site *site, const CUpti_CallbackData *call,
                                int32_t result)
 {
-    is_runtime_asking &= site->of_driver;
-    if (LIKELY(result == CUDA_SUCCESS || result == CUDA_ERROR_NOT_READY) || is_runtime_asking ||
-        open_call.site || !tracing_begin_call())
+    if (!site->of_driver)
+        runtime_query = 0;
+    /* Libraries search their modules for a name by asking each. */
+    bool answered = result == CUDA_SUCCESS || result == CUDA_ERROR_NOT_READY ||
+                    (site->of_driver && result == CUDA_ERROR_NOT_FOUND);
+    if (LIKELY(answered) || runtime_query == 1 + (uint64_t)call->correlationId || open_call.site ||
+        !tracing_begin_call())
         return;
-    calls_open(site, call);
-    calls_close(result);
+    if (quiet_failure_is_shown()) {
+        calls_open(site, call);
+        calls_close(result);
+    } else {
+        tracing_end_call();
+    }
 }
 
 void calls_exit(const struct site *site, const CUpti_CallbackData *call)

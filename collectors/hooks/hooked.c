@@ -131,7 +131,7 @@ static void hooked_exit(struct hooked_call *call, cudaError_t result)
     bool failed = result != cudaSuccess && result != cudaErrorNotReady;
     call->outcome.result = (int32_t)result;
     call->outcome.error = failed ? call->runtime->error_name(result) : NULL;
-    if (call->quiet && !failed)
+    if (call->quiet && !(failed && quiet_failure_is_shown()))
         return;
     if (call->quiet)
         hooked_enter(call);

@@ -96,6 +96,21 @@ class Hooks(harness.Case):
                      if row["errors"] or "Query" in row["name"]}
             self.assertEqual(calls, {"cudaDeviceGetAttribute": (1, 1), "cudaStreamQuery": (1, 1)})
 
+    def test_a_poll_that_fails_without_end_is_recorded_up_to_a_limit(self):
+        for collector in "cupti", "hooks":
+            trace, _ = self.record(SCENES, "polls", flags=["--collector", collector], sim=True,
+                                   env={"GPUSIM_FAIL": "cuStreamQuery:700"})
+            report = self.report(trace)
+            self.assertEqual(counts(report["api"])["cudaStreamQuery"], 1000)
+            self.assertIn("later ones are not recorded", str(report["capture"]["warnings"]))
+
+    def test_a_look_up_that_finds_nothing_is_no_failure(self):
+        for code, expected in (500, []), (400, ["cuModuleGetFunction"]):
+            trace, _ = self.record(harness.PROGRAMS / "sim_script", "launch:a", sim=True,
+                                   env={"GPUSIM_FAIL": f"cuModuleGetFunction:{code}"})
+            self.assertEqual([row["name"] for row in self.report(trace)["api"] if row["errors"]],
+                             expected)
+
     def test_selection_by_name_and_count(self):
         report = self.scene("basic", "--kernel", "al*", "--skip", "1", "--count", "2")
         self.assertEqual(counts(report["kernels"]), {"alpha": 2})

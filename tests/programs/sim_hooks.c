@@ -137,6 +137,13 @@ static void scene_failed_queries(void)
     EXPECT(cudaErrorNotReady, cudaStreamQuery(stream));
 }
 
+static void scene_failed_polls(void)
+{
+    cudaStream_t stream = new_stream();
+    for (int i = 0; i < 1500; i++)
+        EXPECT(cudaErrorIllegalAddress, cudaStreamQuery(stream));
+}
+
 static void scene_reset(void)
 {
     scene_basic();
@@ -193,11 +200,11 @@ int main(int argc, char **argv)
     static const struct {
         const char *name;
         void (*run)(void);
-    } scenes[] = {{"basic", scene_basic},     {"graphs", scene_graphs},
-                  {"capture", scene_capture}, {"errors", scene_errors},
-                  {"reset", scene_reset},     {"window", scene_window},
-                  {"forks", scene_forks},     {"stuck", scene_stuck},
-                  {"queries", scene_queries}, {"failed", scene_failed_queries}};
+    } scenes[] = {
+        {"basic", scene_basic},           {"graphs", scene_graphs},     {"capture", scene_capture},
+        {"errors", scene_errors},         {"reset", scene_reset},       {"window", scene_window},
+        {"forks", scene_forks},           {"stuck", scene_stuck},       {"queries", scene_queries},
+        {"failed", scene_failed_queries}, {"polls", scene_failed_polls}};
     for (size_t i = 0; argc == 2 && i < sizeof scenes / sizeof scenes[0]; i++) {
         if (strcmp(argv[1], scenes[i].name) == 0) {
             scenes[i].run();
