@@ -14,12 +14,8 @@ static uint32_t frame_checksum(uint64_t version, struct wire mark, struct wire c
 
 size_t frame_write_prefix(uint8_t *target, size_t size)
 {
-    size_t used = 0;
-    target[used++] = PACKET_TAG;
-    for (; size >= 0x80; size >>= 7)
-        target[used++] = (uint8_t)(size | 0x80);
-    target[used++] = (uint8_t)size;
-    return used;
+    target[0] = PACKET_TAG;
+    return (size_t)(wire_put_varint(target + 1, size) - target);
 }
 
 void frame_write(struct buffer *block, struct wire mark, struct wire compressed)

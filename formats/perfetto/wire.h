@@ -57,6 +57,15 @@ static inline __attribute__((always_inline)) bool wire_varint(struct wire *wire,
     return false;
 }
 
+/* Writes up to 10 bytes, and returns their end. */
+static inline uint8_t *wire_put_varint(uint8_t *at, uint64_t value)
+{
+    for (; value >= 0x80; value >>= 7)
+        *at++ = (uint8_t)(value | 0x80);
+    *at++ = (uint8_t)value;
+    return at;
+}
+
 static inline bool wire_fixed(struct wire *wire, size_t size, uint64_t *value)
 {
     if (wire_size(*wire) < size)

@@ -1,17 +1,17 @@
 /*
  * Most events differ from an earlier one of their name in a few words. So a record holds only the
- * words of the packed event that differ from a template, and a kernel with a name of a kilobyte
- * takes 50 bytes of memory or disk.
+ * words of the packed event that differ from a template, XORed with it so that they spill small.
+ * A kernel with a name of a kilobyte then takes 50 bytes of memory.
  */
 #include "formats/read/sorter.h"
 
 #include <stdlib.h>
-#include <unistd.h>
+#include <string.h>
 
-#include "base/file.h"
 #include "base/hash.h"
 #include "base/macros.h"
 #include "formats/event_pack.h"
+#include "formats/read/spill.h"
 
 enum {
     DEFAULT_BUDGET_BYTES = 16 << 20,
@@ -25,25 +25,9 @@ enum {
 #define START_WORD (offsetof(struct event, start_ns) / 8)
 #define END_WORD (offsetof(struct event, end_ns) / 8)
 
-struct record {
-    int64_t start_ns, end_ns;
-    uint64_t order;
-    uint32_t template; /* where it starts among the templates' words; 0 for none */
-    uint32_t which;    /* a bit for each word that follows; without a template, their number */
-    uint64_t words[];
-};
-
 struct entry {
     int64_t start_ns;
     size_t offset;
-};
-
-/* A sorted stretch of the file, and the part of it that is in memory. */
-struct run {
-    uint64_t offset, end;
-    int64_t shift_ns; /* applied to each record as it is loaded */
-    struct buffer bytes;
-    size_t used;
 };
 
 struct slot {
@@ -59,9 +43,8 @@ struct sorter {
     size_t count, capacity, spare_capacity, delivered;
     size_t shifted_count, shifted_run_count; /* entries and runs that sorter_shift has seen */
 
-    int fd;
-    uint64_t file_size;
-    struct run *runs; /* once finished, a heap */
+    struct spill spill;
+    struct spill_run *runs; /* once finished, a heap */
     size_t run_count, run_capacity, run_buffer_size;
     struct slot slots[TEMPLATE_SLOTS];
 };
@@ -71,7 +54,7 @@ struct sorter *sorter_new(size_t budget_bytes)
     struct sorter *sorter = calloc(1, sizeof *sorter);
     if (sorter) {
         sorter->budget_bytes = budget_bytes ? budget_bytes : DEFAULT_BUDGET_BYTES;
-        sorter->fd = -1;
+        sorter->spill.fd = -1;
         buffer_extend(&sorter->templates, sizeof(uint64_t));
     }
     return sorter;
@@ -93,29 +76,23 @@ void sorter_free(struct sorter *sorter)
     buffer_free(&sorter->packed);
     buffer_free(&sorter->templates);
     for (size_t i = 0; i < sorter->run_count; i++)
-        buffer_free(&sorter->runs[i].bytes);
+        spill_free_run(&sorter->runs[i]);
     free(sorter->runs);
-    if (sorter->fd >= 0)
-        close(sorter->fd);
+    spill_free(&sorter->spill);
     free(sorter);
 }
 
-static size_t record_size(const struct record *record)
-{
-    size_t words = record->template ? (size_t)__builtin_popcount(record->which) : record->which;
-    return sizeof *record + words * sizeof *record->words;
-}
-
-static inline bool record_precedes(const struct record *a, const struct record *b)
+static inline bool record_precedes(const struct sort_record *a, const struct sort_record *b)
 {
     if (a->start_ns != b->start_ns)
         return a->start_ns < b->start_ns;
     return a->end_ns != b->end_ns ? a->end_ns > b->end_ns : a->order < b->order;
 }
 
-static inline const struct record *record_of(const struct sorter *sorter, const struct entry *entry)
+static inline const struct sort_record *record_of(const struct sorter *sorter,
+                                                  const struct entry *entry)
 {
-    return (const struct record *)(sorter->records.data + entry->offset);
+    return (const struct sort_record *)(sorter->records.data + entry->offset);
 }
 
 static inline bool entry_precedes(const struct sorter *sorter, const struct entry *a,
@@ -154,42 +131,23 @@ static int sort_unspilled(struct sorter *sorter, size_t first, size_t end, struc
     return 0;
 }
 
-static int spill_failed(struct error *error)
-{
-    return error_errno(error, "cannot sort the events in %s (set TMPDIR to a folder with room)",
-                       file_temporary_folder());
-}
-
 static int write_run(struct sorter *sorter, size_t first, size_t end, struct error *error)
 {
     if (sort_unspilled(sorter, first, end, error) != 0)
         return -1;
     if (!ARRAY_RESERVE(sorter->runs, sorter->run_capacity, sorter->run_count + 1))
         return error_no_memory(error);
-    if (sorter->fd < 0 && (sorter->fd = file_open_scratch()) < 0)
-        return spill_failed(error);
-
-    struct run *run = &sorter->runs[sorter->run_count++];
-    run->offset = sorter->file_size;
-    struct buffer *bytes = &sorter->packed;
-    bytes->size = 0;
-    for (size_t i = first; i < end; i++) {
-        const struct record *record = record_of(sorter, &sorter->entries[i]);
-        buffer_add(bytes, record, record_size(record));
-        if (bytes->size < RUN_BUFFER_MOST && i + 1 < end)
-            continue;
-        if (bytes->failed)
-            return error_no_memory(error);
-        if (file_write(sorter->fd, bytes->data, bytes->size) != 0)
-            return spill_failed(error);
-        run->end = sorter->file_size += bytes->size;
-        bytes->size = 0;
-    }
-    return 0;
+    struct spill_run *run = &sorter->runs[sorter->run_count++];
+    if (spill_begin_run(&sorter->spill, run, error) != 0)
+        return -1;
+    for (size_t i = first; i < end; i++)
+        if (spill_add(&sorter->spill, run, record_of(sorter, &sorter->entries[i]), error) != 0)
+            return -1;
+    return spill_end_run(&sorter->spill, run, error);
 }
 
 /* A run is shifted as a whole, so events that still await their shift get one to themselves. */
-static int spill(struct sorter *sorter, struct error *error)
+static int sorter_spill(struct sorter *sorter, struct error *error)
 {
     size_t shifted = sorter->shifted_count;
     if (shifted) {
@@ -203,18 +161,13 @@ static int spill(struct sorter *sorter, struct error *error)
     return 0;
 }
 
-static void shift_record(void *bytes, int64_t shift_ns)
-{
-    struct record *record = bytes;
-    record->start_ns += shift_ns;
-    record->end_ns += shift_ns;
-}
-
 void sorter_shift(struct sorter *sorter, int64_t shift_ns)
 {
     for (size_t i = sorter->shifted_count; shift_ns && i < sorter->count; i++) {
         sorter->entries[i].start_ns += shift_ns;
-        shift_record(sorter->records.data + sorter->entries[i].offset, shift_ns);
+        struct sort_record *record = (void *)(sorter->records.data + sorter->entries[i].offset);
+        record->start_ns += shift_ns;
+        record->end_ns += shift_ns;
     }
     for (size_t i = sorter->shifted_run_count; i < sorter->run_count; i++)
         sorter->runs[i].shift_ns = shift_ns;
@@ -260,7 +213,7 @@ static uint32_t find_template(struct sorter *sorter, const struct event *event,
 }
 
 /* Returns the record's size. */
-static size_t fill_record(struct sorter *sorter, struct record *record, const uint64_t *words,
+static size_t fill_record(struct sorter *sorter, struct sort_record *record, const uint64_t *words,
                           size_t count)
 {
     size_t kept = 0;
@@ -269,7 +222,7 @@ static size_t fill_record(struct sorter *sorter, struct record *record, const ui
         uint32_t which = 0;
         for (size_t i = 0; i < MIN(count, HEAD_WORDS); i++) {
             bool differs = words[i] != template[i];
-            record->words[kept] = words[i];
+            record->words[kept] = words[i] ^ template[i];
             kept += differs;
             which |= (uint32_t)differs << i;
         }
@@ -287,63 +240,38 @@ int sorter_add(struct sorter *sorter, const struct event *event, uint64_t order,
     size_t size = event_packed_size(event), offset = sorter->records.size;
     sorter->packed.size = 0;
     uint64_t *words = buffer_extend(&sorter->packed, size);
-    struct record *record = buffer_extend(&sorter->records, sizeof *record + size);
+    struct sort_record *record = buffer_extend(&sorter->records, sizeof *record + size);
     if (!words || !record || !ARRAY_RESERVE(sorter->entries, sorter->capacity, sorter->count + 1))
         return error_no_memory(error);
     event_pack(event, words);
     words[START_WORD] = words[END_WORD] = 0;
 
     size_t count = size / sizeof *words;
-    *record = (struct record){event->start_ns, event->end_ns, order,
-                              find_template(sorter, event, words, count), 0};
+    *record = (struct sort_record){event->start_ns, event->end_ns, order,
+                                   find_template(sorter, event, words, count), 0};
     sorter->records.size = offset + fill_record(sorter, record, words, count);
     sorter->entries[sorter->count++] = (struct entry){event->start_ns, offset};
     /* The array of entries may be twice too large, and sorting takes half as many again. */
     if (sorter->records.size + sorter->count * sizeof(struct entry) * 2 >= sorter->budget_bytes)
-        return spill(sorter, error);
+        return sorter_spill(sorter, error);
     return 0;
 }
 
-static inline const struct record *run_record(const struct run *run)
+static inline const struct sort_record *run_record(const struct spill_run *run)
 {
-    return (const struct record *)(run->bytes.data + run->used);
-}
-
-/* Reads on until the run's next record is whole in memory. */
-static int run_load(struct sorter *sorter, struct run *run, struct error *error)
-{
-    for (;;) {
-        size_t held = run->bytes.size - run->used;
-        size_t needed =
-            held < sizeof(struct record) ? sizeof(struct record) : record_size(run_record(run));
-        if (LIKELY(held >= needed)) {
-            shift_record(run->bytes.data + run->used, run->shift_ns);
-            return 0;
-        }
-        if (held)
-            memmove(run->bytes.data, run->bytes.data + run->used, held);
-        run->bytes.size = held;
-        run->used = 0;
-        size_t size = MIN(MAX(needed, sorter->run_buffer_size) - held, run->end - run->offset);
-        void *target = buffer_extend(&run->bytes, size);
-        if (!target)
-            return error_no_memory(error);
-        if (!size || file_read_at(sorter->fd, target, size, run->offset) != 0)
-            return spill_failed(error);
-        run->offset += size;
-    }
+    return (const struct sort_record *)run->record.data;
 }
 
 static void sift_down(struct sorter *sorter, size_t parent)
 {
-    struct run *runs = sorter->runs;
+    struct spill_run *runs = sorter->runs;
     for (size_t child; (child = 2 * parent + 1) < sorter->run_count; parent = child) {
         if (child + 1 < sorter->run_count &&
             record_precedes(run_record(&runs[child + 1]), run_record(&runs[child])))
             child++;
         if (!record_precedes(run_record(&runs[child]), run_record(&runs[parent])))
             return;
-        struct run swapped = runs[parent];
+        struct spill_run swapped = runs[parent];
         runs[parent] = runs[child];
         runs[child] = swapped;
     }
@@ -353,20 +281,20 @@ int sorter_finish(struct sorter *sorter, struct error *error)
 {
     if (!sorter->run_count)
         return sort_unspilled(sorter, 0, sorter->count, error);
-    if (sorter->count && spill(sorter, error) != 0)
+    if (sorter->count && sorter_spill(sorter, error) != 0)
         return -1;
     free_unspilled(sorter);
     size_t share = sorter->budget_bytes / sorter->run_count;
     sorter->run_buffer_size = MAX(RUN_BUFFER_LEAST, MIN(share, RUN_BUFFER_MOST));
     for (size_t i = 0; i < sorter->run_count; i++)
-        if (run_load(sorter, &sorter->runs[i], error) != 0)
+        if (spill_read(&sorter->spill, &sorter->runs[i], sorter->run_buffer_size, error) < 0)
             return -1;
     for (size_t i = sorter->run_count / 2; i-- > 0;)
         sift_down(sorter, i);
     return 0;
 }
 
-static int restore(struct sorter *sorter, const struct record *record, struct event *event,
+static int restore(struct sorter *sorter, const struct sort_record *record, struct event *event,
                    struct error *error)
 {
     const uint64_t *template = record->template ? template_at(sorter, record->template) : NULL;
@@ -378,7 +306,7 @@ static int restore(struct sorter *sorter, const struct record *record, struct ev
     memcpy(words, template ? template + 1 : record->words, size);
     const uint64_t *change = record->words;
     for (uint32_t which = template ? record->which : 0; which; which &= which - 1)
-        words[__builtin_ctz(which)] = *change++;
+        words[__builtin_ctz(which)] ^= *change++;
     if (!event_unpack(words, size, event))
         return error_set(error, "an event changed while it was being sorted");
     event->start_ns = record->start_ns;
@@ -393,15 +321,15 @@ int sorter_next(struct sorter *sorter, struct event *event, struct error *error)
                        error);
     if (!sorter->run_count)
         return 0;
-    struct run *run = &sorter->runs[0];
+    struct spill_run *run = &sorter->runs[0];
     if (restore(sorter, run_record(run), event, error) < 0)
         return -1;
-    run->used += record_size(run_record(run));
-    if (run->used == run->bytes.size && run->offset == run->end) {
-        buffer_free(&run->bytes);
-        *run = sorter->runs[--sorter->run_count];
-    } else if (run_load(sorter, run, error) != 0) {
+    int status = spill_read(&sorter->spill, run, sorter->run_buffer_size, error);
+    if (status < 0)
         return -1;
+    if (status == 0) {
+        spill_free_run(run);
+        *run = sorter->runs[--sorter->run_count];
     }
     sift_down(sorter, 0);
     return 1;
