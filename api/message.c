@@ -78,10 +78,11 @@ char *message_to_string(const ProtobufCMessage *message)
 uint8_t *message_encode(const ProtobufCMessage *message, bool delimited, size_t *size)
 {
     struct buffer bytes = {0};
-    uint8_t prefix[CONFIG_VARINT_LIMIT];
-    if (delimited)
-        buffer_add(&bytes, prefix,
-                   config_varint_write(protobuf_c_message_get_packed_size(message), prefix));
+    if (delimited) {
+        uint8_t prefix[WIRE_VARINT_LIMIT];
+        uint8_t *end = wire_put_varint(prefix, protobuf_c_message_get_packed_size(message));
+        buffer_add(&bytes, prefix, (size_t)(end - prefix));
+    }
     config_message_pack(message, &bytes);
     *size = bytes.failed ? 0 : bytes.size;
     return (uint8_t *)api_take_text(&bytes);

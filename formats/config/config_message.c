@@ -5,15 +5,6 @@
 
 #include "formats/perfetto/wire.h"
 
-size_t config_varint_write(uint64_t value, uint8_t bytes[CONFIG_VARINT_LIMIT])
-{
-    size_t size = 0;
-    for (; value >= 0x80; value >>= 7)
-        bytes[size++] = (uint8_t)(value | 0x80);
-    bytes[size++] = (uint8_t)value;
-    return size;
-}
-
 /* protobuf-c would cut a string at a NUL and read anything as a bool, and gives no reasons. */
 static int config_message_check(const ProtobufCMessageDescriptor *type, struct wire wire,
                                 struct error *error)

@@ -7,13 +7,6 @@
 #include "base/buffer.h"
 #include "base/error.h"
 
-enum {
-    CONFIG_VARINT_LIMIT = 10
-};
-
-/* Returns the bytes written. */
-size_t config_varint_write(uint64_t value, uint8_t bytes[CONFIG_VARINT_LIMIT]);
-
 /* Returns a message to release with config_message_free, or NULL. */
 void *config_message_unpack(const ProtobufCMessageDescriptor *type, const void *data, size_t size,
                             struct error *error);

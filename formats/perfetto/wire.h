@@ -57,7 +57,9 @@ static inline __attribute__((always_inline)) bool wire_varint(struct wire *wire,
     return false;
 }
 
-/* Writes up to 10 bytes, and returns their end. */
+#define WIRE_VARINT_LIMIT 10
+
+/* Writes up to WIRE_VARINT_LIMIT bytes, and returns their end. */
 static inline uint8_t *wire_put_varint(uint8_t *at, uint64_t value)
 {
     for (; value >= 0x80; value >>= 7)

@@ -6,8 +6,7 @@
 #include "formats/perfetto/wire.h"
 
 enum {
-    VARINT_LIMIT = 10,
-    HEAD_LIMIT = 5 * VARINT_LIMIT,
+    HEAD_LIMIT = 5 * WIRE_VARINT_LIMIT,
     WRITE_BYTES = 128 * 1024
 };
 
@@ -38,7 +37,7 @@ int spill_add(struct spill *spill, struct spill_run *run, const struct sort_reco
               struct error *error)
 {
     size_t count = sort_record_words(record);
-    uint8_t *at = buffer_extend(&spill->pending, HEAD_LIMIT + count * VARINT_LIMIT);
+    uint8_t *at = buffer_extend(&spill->pending, HEAD_LIMIT + count * WIRE_VARINT_LIMIT);
     if (!at)
         return error_no_memory(error);
     uint64_t start_ns = (uint64_t)record->start_ns;
@@ -110,7 +109,7 @@ int spill_read(const struct spill *spill, struct spill_run *run, size_t ahead_by
     head.which = (uint32_t)spill_take(run);
 
     size_t count = sort_record_words(&head);
-    if (spill_fill(spill, run, count * VARINT_LIMIT, ahead_bytes, error) != 0)
+    if (spill_fill(spill, run, count * WIRE_VARINT_LIMIT, ahead_bytes, error) != 0)
         return -1;
     run->record.size = 0;
     struct sort_record *record =
