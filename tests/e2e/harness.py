@@ -72,6 +72,13 @@ class Case(unittest.TestCase):
             self.assertEqual(done.returncode, status, f"{command}\n{done.stdout}\n{done.stderr}")
         return done
 
+    def asan_runtime(self):
+        """AddressSanitizer's library, to preload. Skips the test where it cannot be."""
+        runtime = self.call("gcc", "-print-file-name=libasan.so").stdout.strip()
+        if not runtime.startswith("/") or "tsan" in SANITIZERS:
+            self.skipTest("no address sanitizer that can be loaded")
+        return runtime
+
     def spawn(self, *command, env=None, sim=False, **options):
         """Starts a command with pipes on its three streams; it is killed after the test."""
         pipe = subprocess.PIPE

@@ -235,9 +235,7 @@ class PerKernel(CountersCase):
         self.assertIn("did you mean dram__bytes_read.sum", done.stderr)
 
     def test_a_program_with_the_address_sanitizer_is_measured(self):
-        runtime = self.call("gcc", "-print-file-name=libasan.so").stdout.strip()
-        if not runtime.startswith("/") or "tsan" in harness.SANITIZERS:
-            self.skipTest("no address sanitizer that can be loaded")
+        runtime = self.asan_runtime()
         trace, _ = self.preload(PROGRAM, "a:10", sim=True, env={
             "LD_PRELOAD": f"{runtime}:{harness.INJECT}", "ASAN_OPTIONS": "detect_leaks=0",
             "GPUPROF_COUNTERS": "basic", "GPUPROF_COUNT": 1})

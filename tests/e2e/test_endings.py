@@ -34,7 +34,7 @@ class Endings(scripted.Case):
             self.check(ending, status, complete=True)
 
     def test_our_threads_keep_no_process_alive(self):
-        if "libtsan" in self.call("ldd", scripted.SCRIPT).stdout:
+        if "tsan" in harness.SANITIZERS:
             self.skipTest("ThreadSanitizer's own thread does")
         self.check("pthread-exit", 0, complete=True)
 

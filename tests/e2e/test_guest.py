@@ -156,9 +156,7 @@ class Guest(scripted.Case):
             self.assertEqual(self.counts(self.report(trace)), {"from the plugin": 1})
 
     def test_a_fork_under_address_sanitizer_inherits_no_lock_from_our_threads(self):
-        if "tsan" in harness.SANITIZERS:
-            self.skipTest("the library is built with another sanitizer")
-        runtime = self.call("gcc", "-print-file-name=libasan.so").stdout.strip()
+        runtime = self.asan_runtime()
         words = "repeat:40 fork mark:starts-our-threads fork push:child pop end end end".split()
         trace, done = self.record(SCRIPT, *words, env={
             "LD_PRELOAD": runtime, "ASAN_OPTIONS": "detect_leaks=0:verify_asan_link_order=0"})
