@@ -7,15 +7,7 @@
 #include "formats/perfetto/args.h"
 #include "formats/perfetto/catalog.h"
 #include "formats/perfetto/lanes.h"
-
-/* What is worked out once for all events of one shape, in one segment. */
-struct shape {
-    uint32_t iid;
-    uint32_t name_iid; /* of GPU work, its stage's; 0 until it is needed */
-    uint64_t track;    /* likewise */
-    struct lanes *lanes;
-    bool grid_varies; /* else the interned kernel has the arguments that follow from the grid */
-};
+#include "formats/perfetto/shapes.h"
 
 struct drawing {
     struct packets *packets;

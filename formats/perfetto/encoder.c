@@ -8,7 +8,6 @@
 #include <stdlib.h>
 
 #include "base/hash.h"
-#include "base/text.h"
 #include "formats/perfetto/draw.h"
 #include "formats/perfetto/fields.h"
 #include "formats/perfetto/frame.h"
@@ -19,8 +18,6 @@ enum {
     /* A segment ends at either: the first bounds memory, the second the reach of damage. */
     SEGMENT_INTERNED_BYTES = 6 << 20,
     SEGMENT_BLOCKS = 256,
-    /* Grids of one kernel that are interned, before its launches carry their own arguments. */
-    GRID_VARIANT_LIMIT = 16,
     IDLE_LANES_LIMIT = 2048,
     LANES_TRACK_LIMIT = 16384
 };
@@ -34,7 +31,7 @@ struct encoder {
     unsigned segment_blocks;
     bool block_open;
     struct libdeflate_compressor *compressor;
-    struct buffer key, items, compressed, block;
+    struct buffer items, compressed, block;
 };
 
 static void (*const drawers[EVENT_KIND_COUNT])(struct drawing *) = {
@@ -87,7 +84,6 @@ void encoder_free(struct encoder *encoder)
     catalog_free(&encoder->catalog);
     forget_lanes(encoder, INT64_MAX);
     libdeflate_free_compressor(encoder->compressor);
-    buffer_free(&encoder->key);
     buffer_free(&encoder->items);
     buffer_free(&encoder->compressed);
     buffer_free(&encoder->block);
@@ -112,96 +108,6 @@ static void open_block(struct encoder *encoder, const struct event *first)
     encoder->block_open = true;
     encoder->history = (struct fields_history){0};
     packets_start_block(packets);
-}
-
-/* An event's shape as the lists that are stored; encoder->key has them as bytes. */
-struct shape_parts {
-    uint64_t numbers[FIELDS_MAX_NUMBERS];
-    size_t number_count, text_count;
-    size_t text_offsets[FIELDS_MAX_TEXTS], text_sizes[FIELDS_MAX_TEXTS]; /* in the key */
-};
-
-static void make_key(struct buffer *key, const struct event *event, struct shape_parts *parts)
-{
-    const char *texts[FIELDS_MAX_TEXTS];
-    parts->number_count = fields_get_numbers(event, parts->numbers);
-    parts->text_count = fields_get_texts(event, texts);
-    /* Above the kind, the key's first number says how the rest is laid out. */
-    uint64_t layout = parts->number_count;
-    for (size_t i = 0; i < parts->text_count; i++)
-        layout |= (uint64_t)(texts[i] != NULL) << (8 + i);
-    parts->numbers[0] = event->kind | layout << 32;
-    key->size = 0;
-    buffer_add(key, parts->numbers, MAX(parts->number_count, 1) * sizeof *parts->numbers);
-    parts->numbers[0] = event->kind;
-
-    for (size_t i = 0; i < parts->text_count; i++) {
-        parts->text_offsets[i] = key->size;
-        if (texts[i]) {
-            buffer_add(key, texts[i], text_fit(texts[i], EVENT_TEXT_LIMIT));
-            buffer_add(key, "", 1);
-        }
-        parts->text_sizes[i] = key->size - parts->text_offsets[i];
-    }
-}
-
-/* Whether the kernel whose key has `size` bytes without its grid may intern one more grid. */
-static bool take_grid_variant(struct encoder *encoder, size_t size)
-{
-    uint64_t hash = hash_bytes(encoder->key.data, size);
-    unsigned *variants = packets_intern(&encoder->packets, INTERNED_VARIANTS, &hash, sizeof hash,
-                                        sizeof *variants, NULL);
-    if (!variants || *variants == GRID_VARIANT_LIMIT)
-        return false;
-    ++*variants;
-    return true;
-}
-
-static void store_shape(struct encoder *encoder, uint32_t iid, struct shape_parts *parts)
-{
-    ProtobufCBinaryData texts[FIELDS_MAX_TEXTS];
-    for (size_t i = 0; i < parts->text_count; i++)
-        texts[i] = BYTES(encoder->key.data + parts->text_offsets[i], parts->text_sizes[i]);
-    Trace__Shape shape = {MESSAGE(shape),
-                          .iid = iid,
-                          .n_numbers = parts->number_count,
-                          .numbers = parts->numbers,
-                          .n_texts = parts->text_count,
-                          .texts = texts};
-    Trace__StatePacket packet = {MESSAGE(state_packet), .shape = &shape};
-    packets_add_state(&encoder->packets, &packet);
-}
-
-/*
- * A kernel's grid is no part of the stored shape, but the arguments that follow from it are cheaper
- * interned: so it joins the key, unless the kernel has had many.
- */
-static struct shape *intern_shape(struct encoder *encoder, const struct event *event)
-{
-    struct packets *packets = &encoder->packets;
-    struct buffer *key = &encoder->key;
-    struct shape_parts parts;
-    make_key(key, event, &parts);
-    size_t gridless_size = key->size;
-    if (event->kind == EVENT_KERNEL)
-        buffer_add(key, event->kernel.grid, sizeof event->kernel.grid);
-    if (key->failed)
-        return NULL;
-    struct shape *shape =
-        table_find(&packets->sequence->interned[INTERNED_SHAPE], key->data, key->size);
-    if (LIKELY(shape))
-        return shape;
-
-    bool added,
-        grid_varies = event->kind == EVENT_KERNEL && !take_grid_variant(encoder, gridless_size);
-    shape = packets_intern(packets, INTERNED_SHAPE, key->data,
-                           grid_varies ? gridless_size : key->size, sizeof *shape, &added);
-    if (shape && added) {
-        shape->iid = ++packets->last_iid;
-        shape->grid_varies = grid_varies;
-        store_shape(encoder, shape->iid, &parts);
-    }
-    return shape;
 }
 
 static bool thread_is_unchanged(struct encoder *encoder, const struct event *event)
@@ -231,7 +137,7 @@ static bool add_event(struct encoder *encoder, const struct event *event)
     if (event->kind == EVENT_THREAD && thread_is_unchanged(encoder, event))
         return true;
 
-    drawing->shape = intern_shape(encoder, event);
+    drawing->shape = shapes_intern(&encoder->packets, event);
     fields_get_items(event, &encoder->items);
     if (!drawing->shape || encoder->items.failed)
         return false;

@@ -4,18 +4,10 @@
 
 #include "formats/perfetto/schema.h"
 
-#define PACKET_TAG WIRE_TAG(1, WIRE_BYTES)
-
 static uint32_t frame_checksum(uint64_t version, struct wire mark, struct wire compressed)
 {
     uint32_t checksum = libdeflate_crc32((uint32_t)version, mark.at, wire_size(mark));
     return libdeflate_crc32(checksum, compressed.at, wire_size(compressed));
-}
-
-size_t frame_write_prefix(uint8_t *target, size_t size)
-{
-    target[0] = PACKET_TAG;
-    return (size_t)(wire_put_varint(target + 1, size) - target);
 }
 
 void frame_write(struct buffer *block, struct wire mark, struct wire compressed)
@@ -29,8 +21,8 @@ void frame_write(struct buffer *block, struct wire mark, struct wire compressed)
                              .compressed_packets = BYTES(compressed.at, wire_size(compressed))};
     size_t size =
         trace__block_header__get_packed_size(&header) + trace__block_body__get_packed_size(&body);
-    uint8_t prefix[16];
-    buffer_add(block, prefix, frame_write_prefix(prefix, size));
+    uint8_t prefix[1 + WIRE_VARINT_LIMIT] = {FRAME_PACKET_TAG};
+    buffer_add(block, prefix, (size_t)(wire_put_varint(prefix + 1, size) - prefix));
     uint8_t *target = buffer_extend(block, size);
     if (target)
         trace__block_body__pack(&body, target + trace__block_header__pack(&header, target));
@@ -40,7 +32,7 @@ size_t frame_size(struct wire start)
 {
     const uint8_t *first = start.at;
     uint64_t size;
-    if (!wire_size(start) || *start.at++ != PACKET_TAG || !wire_varint(&start, &size))
+    if (!wire_size(start) || *start.at++ != FRAME_PACKET_TAG || !wire_varint(&start, &size))
         return 0;
     if (size < FRAME_SIGNATURE_SIZE || size > FRAME_SIZE_LIMIT ||
         wire_size(start) < FRAME_SIGNATURE_SIZE ||

@@ -11,6 +11,7 @@
 #define FRAME_SIGNATURE "\xc2\x7f\x07gpuprof"
 
 enum {
+    FRAME_PACKET_TAG = WIRE_TAG(1, WIRE_BYTES),
     FRAME_SIGNATURE_SIZE = sizeof FRAME_SIGNATURE - 1,
     /* Before the signature come the packet's tag and its length. */
     FRAME_PREFIX_LIMIT = 5,
@@ -24,8 +25,6 @@ struct frame {
     struct wire mark, compressed;
 };
 
-/* Appends the tag and length that make the next `size` bytes a packet. Returns their bytes. */
-size_t frame_write_prefix(uint8_t *target, size_t size);
 void frame_write(struct buffer *block, struct wire mark, struct wire compressed);
 
 /* The whole size of the block that starts with these bytes, or 0 if none does. */

@@ -6,31 +6,27 @@
 #include "formats/event.h"
 #include "formats/perfetto/args.h"
 #include "formats/perfetto/frame.h"
+#include "formats/perfetto/timed.h"
 
 enum {
     STATE_CLEARED = 1,
     STATE_NEEDED = 2,
-    /* The most that the fields of fixed size take in a timed packet, with room to spare. */
-    PLAIN_PACKET_LIMIT = 512,
-    PLAIN_ARG_LIMIT = 64, /* the same for an argument, without its text */
-    SHORT_PREFIX_SIZE = 2
+    SHORT_PREFIX_SIZE = 2,
+    PREFIX_ROOM = 1 + WIRE_VARINT_LIMIT
 };
 
-/* Packs into `room` bytes, which are at least enough. */
-static void packets_add(struct packets *packets, const ProtobufCMessage *message, size_t room)
+/* Where to pack a packet of at most `room` bytes, or NULL. packets_close must follow. */
+static uint8_t *packets_open(struct packets *packets, size_t room)
 {
-    struct buffer *bytes = &packets->bytes;
-    size_t start = bytes->size;
-    uint8_t prefix[16];
-    uint8_t *target = buffer_extend(bytes, sizeof prefix + room);
-    if (!target)
-        return;
-    size_t size = protobuf_c_message_pack(message, target + SHORT_PREFIX_SIZE);
-    size_t prefix_size = frame_write_prefix(prefix, size);
-    if (prefix_size != SHORT_PREFIX_SIZE)
-        memmove(target + prefix_size, target + SHORT_PREFIX_SIZE, size);
-    frame_write_prefix(target, size);
-    bytes->size = start + prefix_size + size;
+    uint8_t *prefix = buffer_extend(&packets->bytes, PREFIX_ROOM + room);
+    return prefix ? prefix + SHORT_PREFIX_SIZE : NULL;
+}
+
+static void packets_close(struct packets *packets, uint8_t *packed, size_t size)
+{
+    uint8_t *end = wire_put_length(packed, size);
+    packed[-SHORT_PREFIX_SIZE] = FRAME_PACKET_TAG;
+    packets->bytes.size = (size_t)((char *)end - packets->bytes.data);
 }
 
 void packets_add_state(struct packets *packets, Trace__StatePacket *packet)
@@ -38,7 +34,9 @@ void packets_add_state(struct packets *packets, Trace__StatePacket *packet)
     packet->trusted_packet_sequence_id = packets->sequence->id;
     packet->machine_id = packets->sequence->machine_id;
     packet->has_machine_id = packet->machine_id != 0;
-    packets_add(packets, &packet->base, trace__state_packet__get_packed_size(packet));
+    uint8_t *packed = packets_open(packets, trace__state_packet__get_packed_size(packet));
+    if (packed)
+        packets_close(packets, packed, trace__state_packet__pack(packet, packed));
 }
 
 void packets_add_interned(struct packets *packets, Trace__InternedData *data)
@@ -66,26 +64,6 @@ static bool choose_clock(const struct sequence *sequence, int64_t time_ns, unsig
     return best_ns >= 0;
 }
 
-static size_t arg_room(const char *text)
-{
-    return PLAIN_ARG_LIMIT + (text ? strlen(text) : 0);
-}
-
-/* Measuring a packet takes as long as packing it, so the common ones get an upper bound. */
-static size_t timed_room(const Trace__TimedPacket *packet)
-{
-    const Trace__TrackEvent *event = packet->track_event;
-    const Trace__RenderStageEvent *work = packet->gpu_render_stage_event;
-    if (packet->gpu_counter_event || (packet->record && packet->record->n_items))
-        return trace__timed_packet__get_packed_size(packet);
-    size_t room = PLAIN_PACKET_LIMIT + (event ? event->name.len + arg_room(event->categories) : 0);
-    for (size_t i = 0; event && i < event->n_debug_annotations; i++)
-        room += arg_room(event->debug_annotations[i]->string_value);
-    for (size_t i = 0; work && work->launch && i < work->launch->n_args; i++)
-        room += arg_room(work->launch->args[i]->string_value);
-    return room;
-}
-
 void packets_add_timed(struct packets *packets, Trace__TimedPacket *packet, int64_t time_ns)
 {
     struct sequence *sequence = packets->sequence;
@@ -103,7 +81,9 @@ void packets_add_timed(struct packets *packets, Trace__TimedPacket *packet, int6
     packet->sequence_flags = STATE_NEEDED;
     packet->machine_id = sequence->machine_id;
     packet->has_machine_id = packet->machine_id != 0;
-    packets_add(packets, &packet->base, timed_room(packet));
+    uint8_t *packed = packets_open(packets, timed_room(packet));
+    if (packed)
+        packets_close(packets, packed, timed_pack(packet, packed));
 }
 
 static void clear_state(struct packets *packets)

@@ -11,6 +11,7 @@
 
 enum interned_kind {
     INTERNED_SHAPE,
+    INTERNED_TEXT,
     INTERNED_NAME,
     INTERNED_TRACK,
     INTERNED_THREAD,

@@ -22,6 +22,16 @@ void *table_find(const struct table *table, const void *key, size_t key_size)
     return entry ? entry->value : NULL;
 }
 
+/* uthash waits for a chain of ten, and in a large table each link is a miss of the cache. */
+static void table_keep_chains_short(struct table *table)
+{
+    UT_hash_table *buckets = table->entries->hh.tbl;
+    int out_of_memory = 0; /* which leaves the table as it was */
+    if (table->count > buckets->num_buckets)
+        HASH_EXPAND_BUCKETS(hh, buckets, out_of_memory);
+    (void)out_of_memory;
+}
+
 void *table_get(struct table *table, const void *key, size_t key_size, size_t value_size,
                 bool *added)
 {
@@ -43,6 +53,7 @@ void *table_get(struct table *table, const void *key, size_t key_size, size_t va
         return NULL;
     }
     table->count++;
+    table_keep_chains_short(table);
     table->size_bytes += size_bytes;
     return entry->value;
 }

@@ -1,6 +1,6 @@
 /*
- * Walks protobuf fields in place, for readers: protobuf-c's unpacking allocates for every message,
- * which alone would take longer than all the rest of a report. Safe on any bytes.
+ * Protobuf's wire format. Readers walk fields in place, safely on any bytes: protobuf-c's unpacking
+ * allocates for every message, which alone would take longer than all the rest of a report.
  */
 #pragma once
 
@@ -36,7 +36,7 @@ static inline size_t wire_size(struct wire wire)
     return (size_t)(wire.end - wire.at);
 }
 
-static inline __attribute__((always_inline)) bool wire_varint(struct wire *wire, uint64_t *value)
+static ALWAYS_INLINE bool wire_varint(struct wire *wire, uint64_t *value)
 {
     if (LIKELY(wire->at != wire->end && *wire->at < 0x80)) {
         *value = *wire->at++;
@@ -68,6 +68,21 @@ static inline uint8_t *wire_put_varint(uint8_t *at, uint64_t value)
     return at;
 }
 
+/*
+ * Puts the length of `contents` in the one byte left before them, moving them up if it takes more.
+ * Returns their end.
+ */
+static inline uint8_t *wire_put_length(uint8_t *contents, size_t size)
+{
+    if (LIKELY(size < 0x80)) {
+        contents[-1] = (uint8_t)size;
+        return contents + size;
+    }
+    uint8_t length[WIRE_VARINT_LIMIT];
+    memmove(contents - 1 + (wire_put_varint(length, size) - length), contents, size);
+    return wire_put_varint(contents - 1, size) + size;
+}
+
 static inline bool wire_fixed(struct wire *wire, size_t size, uint64_t *value)
 {
     if (wire_size(*wire) < size)
@@ -79,8 +94,7 @@ static inline bool wire_fixed(struct wire *wire, size_t size, uint64_t *value)
 }
 
 /* False at the end, and at a field that is malformed or cut. */
-static inline __attribute__((always_inline)) bool wire_next(struct wire *wire,
-                                                            struct wire_field *field)
+static ALWAYS_INLINE bool wire_next(struct wire *wire, struct wire_field *field)
 {
     *field = (struct wire_field){0};
     if (wire->at == wire->end || !wire_varint(wire, &field->tag))
