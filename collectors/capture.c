@@ -9,6 +9,7 @@
 
 #include "base/hash.h"
 #include "base/log.h"
+#include "collectors/capture_call.h"
 #include "collectors/capture_control.h"
 #include "collectors/capture_state.h"
 #include "collectors/live_memory.h"
@@ -27,7 +28,6 @@ struct capture_state capture_state;
 /* A program that links the collectors alone, as their tests do, has no host. */
 #pragma weak capture_host
 static pthread_mutex_t description_lock = PTHREAD_MUTEX_INITIALIZER;
-static _Atomic uint64_t launch_count;
 static _Atomic uint64_t said_notes[MAX_NOTES];
 
 bool capture_begin(void)
@@ -203,32 +203,6 @@ uint32_t capture_device(const struct event *device)
     return numbered.device;
 }
 
-void capture_call_enter(const char *name, size_t name_size, enum call_role role,
-                        uint64_t correlation)
-{
-    struct thread_state *thread = thread_current();
-    if (LIKELY(thread && thread->recording))
-        append_call_enter(&thread->appender, name, name_size, role, correlation);
-}
-
-void capture_call_exit(const struct call_outcome *outcome)
-{
-    struct call_record *call = thread_self ? append_open_call(&thread_self->appender) : NULL;
-    if (!call)
-        return;
-    call->head.value = (uint32_t)outcome->result;
-    call->flags = (uint16_t)outcome->flags;
-    call->launch = outcome->launch;
-    call->bytes = outcome->bytes;
-    append_call_exit(&thread_self->appender, outcome->error);
-}
-
-void capture_call_discard(void)
-{
-    if (thread_self && append_open_call(&thread_self->appender))
-        append_call_discard(&thread_self->appender);
-}
-
 bool capture_name_passes(const char *name)
 {
     if (!capture_state.selector)
@@ -239,18 +213,10 @@ bool capture_name_passes(const char *name)
     return passes;
 }
 
-struct verdict capture_decide(enum activity_class activity, bool name_passes)
+bool capture_selects(enum activity_class activity, bool name_passes)
 {
-    struct verdict verdict = {.selected = true, .recorded = true};
-    if (activity == ACTIVITY_LAUNCH)
-        verdict.launch = atomic_fetch_add_explicit(&launch_count, 1, memory_order_relaxed) + 1;
-    if (!capture_state.selector)
-        return verdict;
-    verdict.selected = selector_decide(capture_state.selector, activity, name_passes,
-                                       match_enclosing(thread_current()));
-    verdict.recorded = verdict.selected || !capture_state.settings->record_only_selected;
-    verdict.flags = verdict.selected ? EVENT_SELECTED : 0;
-    return verdict;
+    return selector_decide(capture_state.selector, activity, name_passes,
+                           match_enclosing(thread_current()));
 }
 
 void capture_profiler_api(bool start)
@@ -302,7 +268,7 @@ void capture_after_fork_in_child(void)
     capture_state.matching = false;
     capture_state.file++;
     pthread_mutex_init(&description_lock, NULL);
-    launch_count = 0;
+    capture_state.launch_count = 0;
     for (size_t i = 0; i < MAX_NOTES; i++)
         said_notes[i] = 0;
     window_forget();

@@ -52,21 +52,6 @@ void capture_loss(const char *reason, uint64_t count);
  */
 uint32_t capture_device(const struct event *device);
 
-/* The hot path for calls: the outermost call only, so a thread has at most one open. */
-struct call_outcome {
-    int32_t result;
-    uint32_t flags; /* event flags */
-    uint64_t launch;
-    uint64_t bytes;
-    const char *error;
-};
-/* `name` has `name_size` bytes, of which 63 are kept, and need not end in a NUL. */
-void capture_call_enter(const char *name, size_t name_size, enum call_role role,
-                        uint64_t correlation);
-/* Both do nothing without an open call. A discarded call is left out of the trace. */
-void capture_call_exit(const struct call_outcome *outcome);
-void capture_call_discard(void);
-
 /* Stage 1 of the selection. Slow: cache the answer. */
 bool capture_name_passes(const char *name);
 
@@ -76,8 +61,6 @@ struct verdict {
     uint32_t flags;  /* for its events: EVENT_SELECTED or 0 */
     uint64_t launch; /* its number, if it is a launch */
 };
-/* Decides on an activity that the calling thread is about to submit. Call once for each. */
-struct verdict capture_decide(enum activity_class activity, bool name_passes);
 
 /* The program called cudaProfilerStart or cudaProfilerStop. Report these outside windows too. */
 void capture_profiler_api(bool start);

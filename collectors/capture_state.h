@@ -13,6 +13,8 @@ struct capture_state {
     bool matching;             /* range names matter: to the selection, or to open a window */
     _Atomic uint32_t
         file; /* changes when a file ends: what was recorded there is not in the next */
+    /* Every launching thread writes it, so it has a cache line of its own. */
+    _Alignas(64) _Atomic uint64_t launch_count;
 };
 
 extern struct capture_state capture_state;

@@ -7,11 +7,14 @@
 
 enum {
     SET_COUNT = 1 << 13,
-    WAYS = 8
+    WAYS = 8,
+    RECENT_COUNT = 1 << 11
 };
 
 /* An entry is a 64-bit hash whose lowest bit is the verdict; 0 is empty. */
 struct verdicts {
+    /* A few pages that stay in the cache, where the sets in use would lie on a page each. */
+    _Atomic uint64_t recent[RECENT_COUNT];
     _Alignas(64) _Atomic uint64_t sets[SET_COUNT][WAYS];
 };
 
@@ -28,17 +31,24 @@ static _Atomic uint64_t *verdicts_set(struct verdicts *verdicts, uint64_t hash)
     return verdicts->sets[(hash >> 32) % SET_COUNT];
 }
 
-static bool verdicts_find(struct verdicts *verdicts, uint64_t hash, bool *passes)
+static bool entry_is_of(uint64_t entry, uint64_t hash)
 {
-    _Atomic uint64_t *set = verdicts_set(verdicts, hash);
-    for (size_t way = 0; way < WAYS; way++) {
-        uint64_t entry = atomic_load_explicit(&set[way], memory_order_relaxed);
-        if (entry && (entry | 1) == (hash | 1)) {
-            *passes = entry & 1;
-            return true;
-        }
+    return entry && (entry | 1) == (hash | 1);
+}
+
+static inline bool verdicts_find(struct verdicts *verdicts, uint64_t hash, bool *passes)
+{
+    _Atomic uint64_t *recent = &verdicts->recent[(hash >> 32) % RECENT_COUNT];
+    uint64_t entry = atomic_load_explicit(recent, memory_order_relaxed);
+    for (size_t way = 0; UNLIKELY(!entry_is_of(entry, hash)); way++) {
+        if (way == WAYS)
+            return false;
+        entry = atomic_load_explicit(&verdicts_set(verdicts, hash)[way], memory_order_relaxed);
+        if (entry_is_of(entry, hash))
+            atomic_store_explicit(recent, entry, memory_order_relaxed);
     }
-    return false;
+    *passes = entry & 1;
+    return true;
 }
 
 /* The newest comes first, and the oldest drops out. A race only loses or repeats an entry. */

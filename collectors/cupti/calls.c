@@ -1,9 +1,11 @@
 #include "collectors/cupti/calls.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/macros.h"
+#include "collectors/capture_call.h"
 #include "collectors/cupti/buffers.h"
 #include "collectors/cupti/correlation.h"
 #include "collectors/cupti/errors.h"
@@ -56,7 +58,7 @@ static bool calls_launches(const struct site *site)
     return site->role == CALL_LAUNCH || site->role == CALL_GRAPH_LAUNCH;
 }
 
-static void calls_open(const struct site *site, const CUpti_CallbackData *call)
+static ALWAYS_INLINE void calls_open(const struct site *site, const CUpti_CallbackData *call)
 {
     if (UNLIKELY(!call->correlationId))
         tracing_demand_ids();
@@ -74,8 +76,6 @@ static void calls_put_entry(uint32_t id, unsigned marks)
 static bool calls_name_passes(const struct site *site, const CUpti_CallbackData *call)
 {
     const void *parameters = call->functionParams;
-    if (!names_are_filtered)
-        return true;
     if (site->action == SITE_LAUNCH)
         return names_function_passes(((const cuLaunchKernel_params *)parameters)->f,
                                      call->symbolName);
@@ -89,10 +89,12 @@ static bool calls_name_passes(const struct site *site, const CUpti_CallbackData 
     return names_text_passes(site->role == CALL_COPY ? "memcpy" : "memset");
 }
 
-static struct verdict calls_decide(const struct site *site, const CUpti_CallbackData *call)
+static ALWAYS_INLINE struct verdict calls_decide(const struct site *site,
+                                                 const CUpti_CallbackData *call)
 {
-    struct verdict verdict = capture_decide(
-        calls_launches(site) ? ACTIVITY_LAUNCH : ACTIVITY_TRANSFER, calls_name_passes(site, call));
+    struct verdict verdict =
+        capture_decide(calls_launches(site) ? ACTIVITY_LAUNCH : ACTIVITY_TRANSFER,
+                       !names_are_filtered || calls_name_passes(site, call));
     open_call.decided = true;
     open_call.launch = verdict.launch;
     open_call.flags |= verdict.flags;
@@ -102,11 +104,11 @@ static struct verdict calls_decide(const struct site *site, const CUpti_Callback
 }
 
 static COLD void calls_take_turn(const struct site *site, const CUpti_CallbackData *call,
-                                 const struct verdict *verdict)
+                                 struct verdict verdict)
 {
     own_calls_depth++;
-    if (verdict->selected && calls_launches(site))
-        measure_enter(site, call, correlation_of_call(open_call.id), verdict);
+    if (verdict.selected && calls_launches(site))
+        measure_enter(site, call, correlation_of_call(open_call.id), &verdict);
     else
         counters_enter_other(call->context);
     own_calls_depth--;
@@ -128,7 +130,7 @@ static void calls_submit(const struct site *site, const CUpti_CallbackData *call
                         (struct correlation_entry){CORRELATION_LEFT_OUT, call->correlationId, 0});
     }
     if (UNLIKELY(is_replaying) && !open_call.has_turn)
-        calls_take_turn(site, call, &verdict);
+        calls_take_turn(site, call, verdict);
 }
 
 static COLD void calls_follow_enter(const struct site *site, const CUpti_CallbackData *call)
@@ -145,6 +147,7 @@ void calls_enter(const struct site *site, const CUpti_CallbackData *call)
             runtime_query = 1 + (uint64_t)call->correlationId;
         return;
     }
+    int saved_errno = errno;
     if (!open_call.site && site->shown && tracing_begin_call())
         calls_open(site, call);
 
@@ -162,6 +165,7 @@ void calls_enter(const struct site *site, const CUpti_CallbackData *call)
                sizeof(size_t));
     if (site->action >= SITE_FIRST_FOLLOWED)
         calls_follow_enter(site, call);
+    errno = saved_errno;
 }
 
 /* No kernel record is due for a launch that failed, or that the counters record themselves. */
@@ -196,7 +200,7 @@ static COLD void calls_end_late(const struct site *site, const CUpti_CallbackDat
 }
 
 /* A call that fails is shown even where it would have been left out. */
-static void calls_close(int32_t result)
+static ALWAYS_INLINE void calls_close(int32_t result)
 {
     const struct site *site = open_call.site;
     if ((open_call.marks & CORRELATION_LEFT_OUT) && call_role_submits(site->role) && !result)
@@ -214,6 +218,21 @@ static void calls_close(int32_t result)
 }
 
 /* A failed query is shown at its end, as its start was not worth a reading of the clock. */
+static COLD void calls_show_failed_query(const struct site *site, const CUpti_CallbackData *call,
+                                         int32_t result)
+{
+    int saved_errno = errno;
+    if (tracing_begin_call()) {
+        if (quiet_failure_is_shown()) {
+            calls_open(site, call);
+            calls_close(result);
+        } else {
+            tracing_end_call();
+        }
+    }
+    errno = saved_errno;
+}
+
 static void calls_exit_watched(const struct site *site, const CUpti_CallbackData *call,
                                int32_t result)
 {
@@ -222,37 +241,15 @@ static void calls_exit_watched(const struct site *site, const CUpti_CallbackData
     /* Libraries search their modules for a name by asking each. */
     bool answered = result == CUDA_SUCCESS || result == CUDA_ERROR_NOT_READY ||
                     (site->of_driver && result == CUDA_ERROR_NOT_FOUND);
-    if (LIKELY(answered) || runtime_query == 1 + (uint64_t)call->correlationId || open_call.site ||
-        !tracing_begin_call())
-        return;
-    if (quiet_failure_is_shown()) {
-        calls_open(site, call);
-        calls_close(result);
-    } else {
-        tracing_end_call();
-    }
+    if (UNLIKELY(!answered) && runtime_query != 1 + (uint64_t)call->correlationId &&
+        !open_call.site)
+        calls_show_failed_query(site, call, result);
 }
 
-void calls_exit(const struct site *site, const CUpti_CallbackData *call)
+static NOINLINE void calls_exit_outermost(const struct site *site, const CUpti_CallbackData *call,
+                                          int32_t result)
 {
-    /* Calls that return no status only ask, and have no callback. */
-    int32_t result = call->functionReturnValue ? *(const int32_t *)call->functionReturnValue : 0;
-    if (site->watched) {
-        calls_exit_watched(site, call, result);
-        return;
-    }
-    if (site->submits && UNLIKELY(open_call.has_turn || result))
-        calls_end_launch(call, result);
-    if (site->action >= SITE_FIRST_FOLLOWED) {
-        own_calls_depth++;
-        follow_exit(site, call, result);
-        own_calls_depth--;
-    }
-    if (UNLIKELY(is_after_last_flush) && open_call.site && !result)
-        calls_end_late(site, call);
-    if (site != open_call.site)
-        return;
-
+    int saved_errno = errno;
     /* The runtime can do its work without a driver call that CUPTI reports. */
     if (UNLIKELY(!open_call.decided) && call_role_submits(site->role) && !result &&
         !site->of_driver && !(open_call.flags & EVENT_CAPTURED)) {
@@ -260,6 +257,39 @@ void calls_exit(const struct site *site, const CUpti_CallbackData *call)
         calls_put_entry(open_call.id, 0);
     }
     calls_close(result);
+    errno = saved_errno;
+}
+
+static NOINLINE void calls_exit_unusual(const struct site *site, const CUpti_CallbackData *call,
+                                        int32_t result)
+{
+    int saved_errno = errno;
+    if (site->submits && (open_call.has_turn || result))
+        calls_end_launch(call, result);
+    if (site->action >= SITE_FIRST_FOLLOWED) {
+        own_calls_depth++;
+        follow_exit(site, call, result);
+        own_calls_depth--;
+    }
+    if (is_after_last_flush && open_call.site && !result)
+        calls_end_late(site, call);
+    errno = saved_errno;
+    if (site == open_call.site)
+        calls_exit_outermost(site, call, result);
+}
+
+/* The exit of a nested call mostly has nothing to do, and then returns without a frame. */
+void calls_exit(const struct site *site, const CUpti_CallbackData *call)
+{
+    /* Calls that return no status only ask, and have no callback. */
+    int32_t result = call->functionReturnValue ? *(const int32_t *)call->functionReturnValue : 0;
+    if (site->watched)
+        calls_exit_watched(site, call, result);
+    else if (UNLIKELY(result || open_call.has_turn || site->action >= SITE_FIRST_FOLLOWED ||
+                      is_after_last_flush))
+        calls_exit_unusual(site, call, result);
+    else if (site == open_call.site)
+        calls_exit_outermost(site, call, result);
 }
 
 void calls_abandon(void)

@@ -10,6 +10,7 @@
 /* After counters_start. */
 void calls_start(void);
 
+/* Both keep errno. */
 void calls_enter(const struct site *site, const CUpti_CallbackData *call);
 /* May come without its calls_enter, for a call that began before its callback was on. */
 void calls_exit(const struct site *site, const CUpti_CallbackData *call);

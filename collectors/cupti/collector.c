@@ -46,24 +46,36 @@ static void collector_on_resource(CUpti_CallbackId id, const CUpti_ResourceData 
     own_calls_depth--;
 }
 
+static COLD void collector_on_notice(CUpti_CallbackDomain domain, CUpti_CallbackId id,
+                                     const void *data)
+{
+    int saved_errno = errno;
+    if (domain == CUPTI_CB_DOMAIN_RESOURCE)
+        collector_on_resource(id, data);
+    else if (domain == CUPTI_CB_DOMAIN_STATE)
+        collector_on_state(id, data);
+    errno = saved_errno;
+}
+
+/* Runs four times for a launch. Each branch ends in its one call, so that it needs no frame. */
 static void CUPTIAPI collector_on_callback(void *unused, CUpti_CallbackDomain domain,
                                            CUpti_CallbackId id, const void *data)
 {
     (void)unused;
     if (UNLIKELY(!api_alive()))
         return;
-    int saved_errno = errno;
-    if (LIKELY(domain == CUPTI_CB_DOMAIN_DRIVER_API || domain == CUPTI_CB_DOMAIN_RUNTIME_API)) {
-        const CUpti_CallbackData *call = data;
-        const struct site *site = sites_get(domain == CUPTI_CB_DOMAIN_DRIVER_API, id);
-        if (!own_calls_depth)
-            (call->callbackSite == CUPTI_API_ENTER ? calls_enter : calls_exit)(site, call);
-    } else if (domain == CUPTI_CB_DOMAIN_RESOURCE) {
-        collector_on_resource(id, data);
-    } else if (domain == CUPTI_CB_DOMAIN_STATE) {
-        collector_on_state(id, data);
+    if (UNLIKELY(domain != CUPTI_CB_DOMAIN_DRIVER_API && domain != CUPTI_CB_DOMAIN_RUNTIME_API)) {
+        collector_on_notice(domain, id, data);
+        return;
     }
-    errno = saved_errno;
+    if (own_calls_depth)
+        return;
+    const CUpti_CallbackData *call = data;
+    const struct site *site = sites_get(domain == CUPTI_CB_DOMAIN_DRIVER_API, id);
+    if (call->callbackSite == CUPTI_API_ENTER)
+        calls_enter(site, call);
+    else
+        calls_exit(site, call);
 }
 
 static int64_t collector_trace_time_ns(uint64_t cupti_ns)

@@ -17,6 +17,7 @@ enum {
     LATEST_STEP = 1 << 12,
     CALL_LAG_LIMIT = 1 << 28,
     PREPARED_AHEAD = 1 << 15,
+    PREFETCHED_AHEAD = 16,
     SLOTS_PER_PAGE = 256
 };
 
@@ -83,6 +84,7 @@ void correlation_put(uint32_t id, struct correlation_entry entry)
     if (!id)
         return;
     struct slot *slot = &slots[id % SLOT_COUNT];
+    __builtin_prefetch(&slots[(id + PREFETCHED_AHEAD) % SLOT_COUNT], 1);
     uint64_t held = slot_head(slot);
     if (UNLIKELY(held && !(held & TAKEN) && head_id(held) != id))
         correlation_spare(held, atomic_load(&slot->tail), id);

@@ -22,7 +22,7 @@
 
 /* The exported function is small, so that forwarding is a few loads and a jump. */
 #define DEFINE_HOOK(major, twin, symbol, id, function, parameters, arguments, before, after) \
-    static __attribute__((noinline)) cudaError_t traced_##function parameters \
+    static NOINLINE cudaError_t traced_##function parameters \
     { \
         struct hooked_call state, *call = &state; \
         cudaError_t(*real) parameters = \

@@ -86,9 +86,21 @@ static inline void stack_keep_name(struct open_range *range, const char *name)
         text_copy(range->name, sizeof range->name, name);
 }
 
+/* The entry above the top, for which there must be room, placed in its domain. */
+static inline struct open_range *stack_next(struct range_stack *stack, uint32_t domain_id,
+                                            const char *domain)
+{
+    const struct open_range *parent = stack_find_top(stack, domain_id);
+    struct open_range *range = &stack->ranges[stack_count(stack)];
+    range->depth = parent ? parent->depth + 1 : 0;
+    range->domain_id = domain_id;
+    range->domain = domain;
+    return range;
+}
+
 /* Sets up the next entry, all but its state. The count then makes it part of the stack. */
-__attribute__((always_inline)) static inline struct open_range *
-stack_prepare(struct thread_state *thread, const char *name, uint32_t domain_id, const char *domain)
+static ALWAYS_INLINE struct open_range *stack_prepare(struct thread_state *thread, const char *name,
+                                                      uint32_t domain_id, const char *domain)
 {
     struct range_stack *stack = &thread->stack;
     if (UNLIKELY(stack_count(stack) == stack->capacity) && !stack_grow(thread)) {
@@ -100,11 +112,7 @@ stack_prepare(struct thread_state *thread, const char *name, uint32_t domain_id,
         match_count(&stack->matches, match, 1);
         thread_current(); /* that may have opened a window */
     }
-    const struct open_range *parent = stack_find_top(stack, domain_id);
-    struct open_range *range = &stack->ranges[stack_count(stack)];
-    range->depth = parent ? parent->depth + 1 : 0;
-    range->domain_id = domain_id;
-    range->domain = domain;
+    struct open_range *range = stack_next(stack, domain_id, domain);
     range->match = (uint8_t)match;
     range->named = capture_state.windowed;
     range->state = range->named && !thread->recording ? RANGE_WAITING : RANGE_SKIPPED;
@@ -132,10 +140,9 @@ static inline int stack_finish_push(struct range_stack *stack, struct open_range
     return (int)range->depth;
 }
 
-int stack_push_name(const char *name)
+static NOINLINE int stack_push_any_name(const char *name)
 {
     struct thread_state *thread = stack_thread();
-    name = name ? name : "";
     struct open_range *range = thread ? stack_prepare(thread, name, 0, NULL) : NULL;
     if (!range)
         return -1;
@@ -143,6 +150,27 @@ int stack_push_name(const char *name)
         &thread->stack, range,
         stack_may_record(thread) &&
             append_push(&thread->appender, name, text_fit(name, EVENT_TEXT_LIMIT)));
+}
+
+/* Outside a window a server pays for its ranges all day, so that case has a short way. */
+static inline struct range_stack *stack_if_idle(void)
+{
+    return thread_is_current() && !thread_self->recording ? &thread_self->stack : NULL;
+}
+
+int stack_push_name(const char *name)
+{
+    name = name ? name : "";
+    struct range_stack *stack = stack_if_idle();
+    if (!stack || stack_count(stack) == stack->capacity || !capture_state.windowed ||
+        capture_state.matching)
+        return stack_push_any_name(name);
+    struct open_range *range = stack_next(stack, 0, NULL);
+    range->match = 0;
+    range->named = true;
+    range->state = RANGE_WAITING;
+    stack_keep_name(range, name);
+    return stack_finish_push(stack, range, false);
 }
 
 int stack_push(struct event *begin)
@@ -162,7 +190,7 @@ int stack_push(struct event *begin)
     return stack_finish_push(&thread->stack, range, recorded);
 }
 
-int stack_pop(uint32_t domain_id)
+static NOINLINE int stack_pop_any(uint32_t domain_id)
 {
     struct thread_state *thread = stack_thread();
     if (!thread)
@@ -188,6 +216,17 @@ int stack_pop(uint32_t domain_id)
     if (match)
         match_count(&stack->matches, match, -1);
     return depth;
+}
+
+int stack_pop(uint32_t domain_id)
+{
+    struct range_stack *stack = stack_if_idle();
+    uint32_t count = stack && !stack->overflow_count ? stack_count(stack) : 0;
+    const struct open_range *top = count ? &stack->ranges[count - 1] : NULL;
+    if (!top || top->domain_id != domain_id || top->state == RANGE_RECORDED || top->match)
+        return stack_pop_any(domain_id);
+    stack_set_count(stack, count - 1);
+    return (int)top->depth;
 }
 
 static struct event stack_carried_event(const struct open_range *range, uint32_t tid,

@@ -84,56 +84,16 @@ bool append_begin(struct appender *appender, const struct event *event, enum rec
     return append_packed(appender, event, type, sizeof(struct range_record), 1);
 }
 
-void append_call_enter(struct appender *appender, const char *name, size_t name_size,
-                       enum call_role role, uint64_t correlation)
+void append_call_abandon(struct appender *appender)
 {
-    /* A call whose exit never came, as after a longjmp, still took place. */
-    if (UNLIKELY(appender->call_open))
-        append_call_exit(appender, NULL);
-    if (!append_has_room(appender, sizeof(struct call_record), 1))
-        return;
-    struct call_record *call = &appender->chunk->call;
-    name_size = MIN(name_size, SPOOL_CALL_TEXT - 1);
-    call->head.value = 0;
-    call->correlation = correlation;
-    call->launch = call->bytes = 0;
-    call->flags = 0;
-    call->role = (uint8_t)role;
-    call->name_size = (uint8_t)name_size;
-    memcpy(call->text, name, size_unbounded(name_size));
-    call->text[name_size] = call->text[name_size + 1] = '\0';
-    call->start_ticks = clock_ticks(appender->counter_clock);
-    appender->held += sizeof *call;
-    appender->call_open = COMMIT_CALL_OPEN;
-    append_commit(appender, 0);
+    append_call_exit(appender, &(struct call_outcome){0});
 }
 
-static void append_close_call(struct appender *appender, size_t size)
+size_t append_call_error(struct call_record *call, const char *error)
 {
-    appender->held -= sizeof(struct call_record);
-    appender->call_open = 0;
-    append_commit(appender, size);
-}
-
-void append_call_exit(struct appender *appender, const char *error)
-{
-    struct call_record *call = &appender->chunk->call;
-    call->end_ticks = clock_ticks(appender->counter_clock);
-    size_t text_size = call->name_size + 1U;
-    if (UNLIKELY(error)) {
-        size_t error_size = strnlen(error, SPOOL_CALL_TEXT - 1);
-        memcpy(call->text + text_size, error, error_size);
-        text_size += error_size;
-        call->text[text_size] = '\0';
-    }
-    size_t size = append_align(offsetof(struct call_record, text) + text_size + 1);
-    call->head.type = RECORD_CALL;
-    call->head.size = (uint16_t)size;
-    memcpy(append_place(appender), call, size_unbounded(size));
-    append_close_call(appender, size);
-}
-
-void append_call_discard(struct appender *appender)
-{
-    append_close_call(appender, 0);
+    char *text = call->text + call->name_size + 1;
+    size_t size = strnlen(error, SPOOL_CALL_TEXT - 1);
+    memcpy(text, error, size);
+    text[size] = '\0';
+    return size;
 }

@@ -95,13 +95,74 @@ static inline void append_pop(struct appender *appender, uint32_t domain_id)
     append_commit(appender, sizeof *record);
 }
 
-/* An open call waits in the chunk's header, where a drain finds it if the call never returns. */
-void append_call_enter(struct appender *appender, const char *name, size_t name_size,
-                       enum call_role role, uint64_t correlation);
-/* The open call, for the caller to fill in before append_call_exit; or NULL. */
-static inline struct call_record *append_open_call(const struct appender *appender)
+struct call_outcome {
+    int32_t result;
+    uint32_t flags; /* event flags */
+    uint64_t launch;
+    uint64_t bytes;
+    const char *error; /* or NULL */
+};
+
+/* The slow paths of the functions below. The second returns the size of the error that it added. */
+COLD void append_call_abandon(struct appender *appender);
+COLD size_t append_call_error(struct call_record *call, const char *error);
+
+/*
+ * An open call waits in the chunk's header, where a drain finds it if the call never returns. If
+ * there was room, `call_open` is then set, and one of the next two functions must follow.
+ */
+static inline void append_call_enter(struct appender *appender, const char *name, size_t name_size,
+                                     enum call_role role, uint64_t correlation)
 {
-    return appender->call_open ? &appender->chunk->call : NULL;
+    /* A call whose exit never came, as after a longjmp, still took place. */
+    if (UNLIKELY(appender->call_open))
+        append_call_abandon(appender);
+    if (!append_has_room(appender, sizeof(struct call_record), 1))
+        return;
+    struct call_record *call = &appender->chunk->call;
+    name_size = MIN(name_size, SPOOL_CALL_TEXT - 1);
+    call->correlation = correlation;
+    call->role = (uint8_t)role;
+    call->name_size = (uint8_t)name_size;
+    memset(call->text + name_size, 0, 2);
+    memcpy(call->text, name, size_unbounded(name_size));
+    call->start_ticks = clock_ticks(appender->counter_clock);
+    appender->held += sizeof *call;
+    appender->call_open = COMMIT_CALL_OPEN;
+    append_commit(appender, 0);
 }
-void append_call_exit(struct appender *appender, const char *error);
-void append_call_discard(struct appender *appender);
+
+/* `size` is that of the call's record, or 0 to leave the call out. */
+static inline void append_call_close(struct appender *appender, size_t size)
+{
+    appender->held -= sizeof(struct call_record);
+    appender->call_open = 0;
+    append_commit(appender, size);
+}
+
+static inline void append_call_exit(struct appender *appender, const struct call_outcome *outcome)
+{
+    enum {
+        SHORT_TEXT_SIZE = 32 /* a copy of constant size needs no call */
+    };
+    const struct call_record *open = &appender->chunk->call;
+    struct call_record *call = append_place(appender);
+    call->end_ticks = clock_ticks(appender->counter_clock);
+    call->start_ticks = open->start_ticks;
+    call->correlation = open->correlation;
+    call->launch = outcome->launch;
+    call->bytes = outcome->bytes;
+    call->flags = (uint16_t)outcome->flags;
+    call->role = open->role;
+    call->name_size = open->name_size;
+    size_t text_size = open->name_size + 2U;
+    if (LIKELY(text_size <= SHORT_TEXT_SIZE))
+        memcpy(call->text, open->text, SHORT_TEXT_SIZE);
+    else
+        memcpy(call->text, open->text, SPOOL_CALL_TEXT + 1);
+    if (UNLIKELY(outcome->error))
+        text_size += append_call_error(call, outcome->error);
+    size_t size = append_align(offsetof(struct call_record, text) + text_size);
+    call->head = (struct record){RECORD_CALL, (uint16_t)size, (uint32_t)outcome->result};
+    append_call_close(appender, size);
+}
