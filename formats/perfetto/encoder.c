@@ -15,7 +15,10 @@
 enum {
     BLOCK_BYTES = 256 * 1024,
     COMPRESSION_LEVEL = 1,
-    /* A segment ends at either: the first bounds memory, the second the reach of damage. */
+    /*
+     * A segment ends at either. The first bounds our memory; the second the reach of damage, and
+     * the memory of a reader, which keeps each shape's texts apart.
+     */
     SEGMENT_INTERNED_BYTES = 6 << 20,
     SEGMENT_BLOCKS = 256,
     IDLE_LANES_LIMIT = 2048,

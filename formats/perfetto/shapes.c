@@ -27,8 +27,6 @@ static void shapes_store(struct packets *packets, uint32_t iid, struct shape_par
             buffer_add(&copies[i], text, text_fit(text, EVENT_TEXT_LIMIT));
         texts[i] = BYTES(buffer_text(&copies[i]), text ? copies[i].size + 1 : 0);
         packets->bytes.failed |= copies[i].failed;
-        /* A reader keeps a copy for each shape, so this counts towards the segment's end. */
-        packets->interned_bytes += texts[i].len;
     }
     Trace__Shape shape = {MESSAGE(shape),
                           .iid = iid,

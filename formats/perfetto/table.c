@@ -6,7 +6,7 @@
 
 struct table_entry {
     UT_hash_handle hh;
-    size_t size_bytes;
+    size_t size_bytes; /* with its share of the buckets */
     char value[]; /* and then the key */
 };
 
@@ -45,7 +45,7 @@ void *table_get(struct table *table, const void *key, size_t key_size, size_t va
     struct table_entry *entry = calloc(1, size_bytes);
     if (!entry)
         return NULL;
-    entry->size_bytes = size_bytes;
+    entry->size_bytes = size_bytes + sizeof(UT_hash_bucket);
     memcpy(entry->value + value_size, key, key_size);
     HASH_ADD_KEYPTR(hh, table->entries, entry->value + value_size, key_size, entry);
     if (!entry->hh.tbl) {
@@ -54,7 +54,7 @@ void *table_get(struct table *table, const void *key, size_t key_size, size_t va
     }
     table->count++;
     table_keep_chains_short(table);
-    table->size_bytes += size_bytes;
+    table->size_bytes += entry->size_bytes;
     return entry->value;
 }
 

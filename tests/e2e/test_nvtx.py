@@ -48,6 +48,10 @@ class Nvtx(scripted.Case):
         self.assertRegex(done.stderr, r"\Agpuprof: .*GPUPROF_SKIP.*unprofiled\n\Z")
         self.assert_nothing_left()
 
+    def test_return_values_are_the_same_outside_a_capture_window(self):
+        done = self.gpuprof("run", "--capture", "manual", "--", FORMS)
+        self.assertEqual(done.stdout, RETURNS)
+
     def test_a_range_lasts_as_long_as_the_program_slept(self):
         report, _ = self.script("push:outer push:nap sleep:300 pop pop")
         times = {row["name"]: row["total_ns"] for row in report["nvtx"]}

@@ -100,6 +100,39 @@ START_TEST(an_open_call_is_given_only_by_the_last_pass_and_follows_its_thread_to
 }
 END_TEST
 
+START_TEST(a_call_keeps_its_outcome_and_a_name_and_error_of_any_length)
+{
+    struct spool *spool = spool_create(NULL, 2 << 20, 1);
+    struct drain *drain = drain_new(spool, NULL, 0);
+    struct appender appender;
+    append_init(&appender, spool, 0);
+    char text[SPOOL_CALL_TEXT + 8] = "";
+    for (size_t i = 0; i + 1 < sizeof text; i++)
+        text[i] = (char)('0' + i);
+
+    /* Lengths go down, so that each call is written over the remains of a longer one. */
+    for (size_t name_size = sizeof text; name_size--;) {
+        for (size_t error_size = sizeof text; error_size--;) {
+            const char *error = error_size ? text + sizeof text - 1 - error_size : NULL;
+            append_call_enter(&appender, text, name_size, CALL_COPY, 42);
+            append_call_exit(&appender, &(struct call_outcome){-7, EVENT_SELECTED, 5, 6, error});
+            struct event event;
+            drain_begin(drain, false);
+            ck_assert(drain_next(drain, &event) && event.kind == EVENT_CALL);
+            ck_assert(event.call.result == -7 && event.flags == EVENT_SELECTED);
+            ck_assert(event.launch == 5 && event.call.bytes == 6 && event.correlation == 42);
+            ck_assert_uint_eq(strlen(event.name), MIN(name_size, SPOOL_CALL_TEXT - 1));
+            ck_assert_mem_eq(event.name, text, strlen(event.name));
+            const char *kept = event.call.error ? event.call.error : "";
+            ck_assert_uint_eq(strlen(kept), MIN(error_size, SPOOL_CALL_TEXT - 1));
+            ck_assert(!error || strncmp(kept, error, strlen(kept)) == 0);
+        }
+    }
+    drain_free(drain);
+    spool_free(spool);
+}
+END_TEST
+
 START_TEST(ticks_follow_the_pairs_within_before_and_after_the_ring)
 {
     struct spool_header *header = calloc(1, sizeof *header);
@@ -164,5 +197,6 @@ END_TEST
 SUITE(a_dead_spools_event_with_an_impossible_enum_is_counted_as_lost,
       a_drain_resumed_at_any_commit_gives_each_event_once_and_in_order,
       an_open_call_is_given_only_by_the_last_pass_and_follows_its_thread_to_a_new_chunk,
+      a_call_keeps_its_outcome_and_a_name_and_error_of_any_length,
       ticks_follow_the_pairs_within_before_and_after_the_ring,
       a_packed_event_keeps_its_strings_and_refuses_to_be_cut_short)

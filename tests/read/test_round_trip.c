@@ -5,6 +5,7 @@
 
 #include "base/macros.h"
 #include "formats/event_pack.h"
+#include "formats/read/decoder.h"
 #include "tests/support/suite.h"
 #include "tests/support/traces.h"
 
@@ -326,6 +327,22 @@ START_TEST(a_name_past_the_limit_is_cut_between_characters)
 }
 END_TEST
 
+START_TEST(many_shapes_of_one_long_name_stay_within_what_a_reader_takes)
+{
+    static char name[EVENT_TEXT_LIMIT];
+    memset(name, 'k', sizeof name - 1);
+    const uint32_t count = DECODER_INTERNED_BYTES_LIMIT / EVENT_TEXT_LIMIT + 100;
+    const char *path = suite_path("shapes.pftrace");
+    traces_open(path);
+    for (uint32_t i = 0; i < count; i++)
+        TRACES_ADD(.kind = EVENT_WAIT, .start_ns = i, .stream = i, .name = name);
+    traces_close();
+    struct imported read = traces_read(path);
+    ck_assert_msg(read.result == 0, "%s", read.error.text);
+    ck_assert_uint_eq(imported_count(&read, EVENT_WAIT), count);
+}
+END_TEST
+
 static void add_range(uint32_t tid, int64_t *now_ns, const char *name)
 {
     *now_ns += 30 + (int64_t)UP_TO(12);
@@ -407,6 +424,7 @@ END_TEST
 
 SUITE(random_events_come_back_whole_and_in_order_however_the_sort_spills,
       a_trace_of_format_1_opens_whole, a_name_past_the_limit_is_cut_between_characters,
+      many_shapes_of_one_long_name_stay_within_what_a_reader_takes,
       a_range_takes_under_7_bytes_also_when_threads_come_in_turns,
       a_launch_with_its_kernel_takes_under_30_bytes,
       ever_new_names_threads_and_streams_fit_in_bounded_memory)
