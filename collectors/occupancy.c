@@ -8,6 +8,12 @@ enum {
     SCHEDULERS_PER_SM = 4
 };
 
+/* On older processors a division of 64 bits takes three times as long as one of 32. */
+static uint64_t quotient(uint64_t dividend, uint64_t divisor)
+{
+    return (dividend | divisor) >> 32 ? dividend / divisor : (uint32_t)dividend / (uint32_t)divisor;
+}
+
 static uint64_t occupancy_by_registers(const struct gpu *gpu, const struct event_kernel *kernel,
                                        uint64_t warps_per_block)
 {
@@ -15,8 +21,8 @@ static uint64_t occupancy_by_registers(const struct gpu *gpu, const struct event
         roundup((uint64_t)kernel->registers_per_thread * gpu->warp_size, (uint64_t)REGISTER_STEP);
     if (!per_warp || !gpu->registers_per_sm)
         return gpu->max_blocks_per_sm;
-    uint64_t warps_per_scheduler = gpu->registers_per_sm / SCHEDULERS_PER_SM / per_warp;
-    return warps_per_scheduler * SCHEDULERS_PER_SM / warps_per_block;
+    uint64_t warps_per_scheduler = quotient(gpu->registers_per_sm / SCHEDULERS_PER_SM, per_warp);
+    return quotient(warps_per_scheduler * SCHEDULERS_PER_SM, warps_per_block);
 }
 
 static uint64_t occupancy_by_shared_memory(const struct gpu *gpu, const struct event_kernel *kernel)
@@ -28,7 +34,8 @@ static uint64_t occupancy_by_shared_memory(const struct gpu *gpu, const struct e
         return gpu->max_blocks_per_sm;
     /* A configuration that would not hold one block is not the one that the kernel ran in. */
     bool configured = kernel->shared_config_bytes >= block_bytes;
-    return (configured ? kernel->shared_config_bytes : gpu->shared_bytes_per_sm) / block_bytes;
+    return quotient(configured ? kernel->shared_config_bytes : gpu->shared_bytes_per_sm,
+                    block_bytes);
 }
 
 void occupancy_fill(const struct gpu *gpu, struct event_kernel *kernel)
@@ -36,13 +43,13 @@ void occupancy_fill(const struct gpu *gpu, struct event_kernel *kernel)
     uint64_t threads = (uint64_t)kernel->block[0] * kernel->block[1] * kernel->block[2];
     if (!threads || !gpu->warp_size || !gpu->max_threads_per_sm || !gpu->max_blocks_per_sm)
         return;
-    uint64_t warps_per_block = (threads - 1) / gpu->warp_size + 1;
+    uint64_t warps_per_block = quotient(threads - 1, gpu->warp_size) + 1;
     uint32_t max_warps = gpu->max_threads_per_sm / gpu->warp_size;
     const uint64_t limits[LIMIT_COUNT] = {
         [LIMIT_BLOCKS] = gpu->max_blocks_per_sm,
         [LIMIT_REGISTERS] = occupancy_by_registers(gpu, kernel, warps_per_block),
         [LIMIT_SHARED_MEMORY] = occupancy_by_shared_memory(gpu, kernel),
-        [LIMIT_WARPS] = max_warps / warps_per_block,
+        [LIMIT_WARPS] = quotient(max_warps, warps_per_block),
     };
     uint64_t blocks = UINT64_MAX;
     for (size_t i = 0; i < LIMIT_COUNT; i++) {

@@ -152,18 +152,15 @@ static NOINLINE int stack_push_any_name(const char *name)
             append_push(&thread->appender, name, text_fit(name, EVENT_TEXT_LIMIT)));
 }
 
-/* Outside a window a server pays for its ranges all day, so that case has a short way. */
-static inline struct range_stack *stack_if_idle(void)
-{
-    return thread_is_current() && !thread_self->recording ? &thread_self->stack : NULL;
-}
-
+/* Outside a window a server pays for its ranges all day, so that way is kept short. */
 int stack_push_name(const char *name)
 {
     name = name ? name : "";
-    struct range_stack *stack = stack_if_idle();
-    if (!stack || stack_count(stack) == stack->capacity || !capture_state.windowed ||
+    if (!thread_is_current() || thread_self->recording || !capture_state.windowed ||
         capture_state.matching)
+        return stack_push_any_name(name);
+    struct range_stack *stack = &thread_self->stack;
+    if (UNLIKELY(stack_count(stack) == stack->capacity))
         return stack_push_any_name(name);
     struct open_range *range = stack_next(stack, 0, NULL);
     range->match = 0;
@@ -190,6 +187,16 @@ int stack_push(struct event *begin)
     return stack_finish_push(&thread->stack, range, recorded);
 }
 
+/* Returns its depth. */
+static inline int stack_end_range(struct thread_state *thread, const struct open_range *range)
+{
+    if (range->state == RANGE_RECORDED) {
+        append_pop(&thread->appender, range->domain_id);
+        thread->stack.recorded_count--;
+    }
+    return (int)range->depth;
+}
+
 static NOINLINE int stack_pop_any(uint32_t domain_id)
 {
     struct thread_state *thread = stack_thread();
@@ -203,11 +210,7 @@ static NOINLINE int stack_pop_any(uint32_t domain_id)
     struct open_range *range = stack_find_top(stack, domain_id);
     if (!range)
         return -1;
-    if (range->state == RANGE_RECORDED) {
-        append_pop(&thread->appender, domain_id);
-        stack->recorded_count--;
-    }
-    int depth = (int)range->depth;
+    int depth = stack_end_range(thread, range);
     unsigned match = range->match;
     uint32_t left = stack_count(stack) - 1;
     if (UNLIKELY(range != &stack->ranges[left]))
@@ -218,15 +221,18 @@ static NOINLINE int stack_pop_any(uint32_t domain_id)
     return depth;
 }
 
+/* Nearly every pop ends the top range, which nothing matched: that way is kept short. */
 int stack_pop(uint32_t domain_id)
 {
-    struct range_stack *stack = stack_if_idle();
-    uint32_t count = stack && !stack->overflow_count ? stack_count(stack) : 0;
-    const struct open_range *top = count ? &stack->ranges[count - 1] : NULL;
-    if (!top || top->domain_id != domain_id || top->state == RANGE_RECORDED || top->match)
+    struct thread_state *thread = thread_self;
+    uint32_t count =
+        thread_is_current() && !thread->stack.overflow_count ? stack_count(&thread->stack) : 0;
+    const struct open_range *top = count ? &thread->stack.ranges[count - 1] : NULL;
+    if (UNLIKELY(!top || top->domain_id != domain_id || top->match))
         return stack_pop_any(domain_id);
-    stack_set_count(stack, count - 1);
-    return (int)top->depth;
+    int depth = stack_end_range(thread, top);
+    stack_set_count(&thread->stack, count - 1);
+    return depth;
 }
 
 static struct event stack_carried_event(const struct open_range *range, uint32_t tid,

@@ -6,10 +6,13 @@ import tempfile
 from typing import Callable, Dict, List, Optional
 
 import kineto
-from runner import BUILD, GPUPROF, TRACE, Figures, Job, medians, record, run, show
+from runner import BUILD, GPUPROF, TRACE, Figures, Job, last_capture, medians, record, run, show
 
 MILLION = 1_000_000
 MB = 1e6
+# Launches a second. At the full rate the program, the simulator and the writer can fill two cores,
+# and then time each other, so costs are measured at half of it.
+FULL_RATE, EVEN_RATE = 400_000, 200_000
 PROGRAMS = BUILD / "bench"
 SIMULATOR = {"LD_LIBRARY_PATH": str(BUILD / "sim")}
 ON_SIMULATOR = ["env", f"LD_LIBRARY_PATH={BUILD / 'sim'}"]
@@ -83,21 +86,29 @@ class Bench:
         return run(PROGRAMS / "bench_launches", *arguments, env={
             **SIMULATOR, "CUDA_INJECTION64_PATH": str(PROGRAMS / "libbench_subscriber.so")})
 
+    def at_full_rate(self, count: int) -> Figures:
+        figures = record(*ON_SIMULATOR, PROGRAMS / "bench_launches", count, FULL_RATE, check=False)
+        return {**figures, "lost": last_capture()["lost_events"]}
+
     def launches(self) -> None:
-        count, rate = self.scaled(MILLION), 400_000
-        command = [*ON_SIMULATOR, PROGRAMS / "bench_launches", count, rate]
+        count = self.scaled(MILLION)
+        command = [*ON_SIMULATOR, PROGRAMS / "bench_launches", count, EVEN_RATE]
         filters = ["-q", "--kernel", "*elementwise*", "--nvtx-include", "step", "--skip", "10"]
-        empty, plain, filtered = medians(
-            self.repeats, lambda: self.under_empty_subscriber(count, rate),
-            lambda: record(*command), lambda: record(*command, flags=filters))
-        show("launch, over an empty subscriber (simulated)", plain["ns"] - empty["ns"], "ns",
-             most=100)
-        show("the same with three filter stages (simulated)", filtered["ns"] - empty["ns"], "ns",
-             most=150)
-        show("launch rate reached, nothing lost (simulated)", count / plain["elapsed_ns"] * 1e9,
-             "a second")
+        empty, plain, filtered, full = medians(
+            self.repeats, lambda: self.under_empty_subscriber(count, EVEN_RATE),
+            lambda: record(*command), lambda: record(*command, flags=filters),
+            lambda: self.at_full_rate(count))
+        show("launch under an empty subscriber (simulated)", empty["ns"], "ns")
+        show("  in calm batches", empty["calm_ns"], "ns")
+        for work, ours, most in (("launch, over an empty subscriber", plain, 100),
+                                 ("the same with three filter stages", filtered, 150)):
+            show(f"{work} (simulated)", ours["ns"] - empty["ns"], "ns", most=most)
+            show("  in calm batches", ours["calm_ns"] - empty["calm_ns"], "ns")
         show("writer's capacity on one core (simulated)", count / plain["writer_ns"] * 1e9,
-             "a second", least=rate)
+             "a second", least=FULL_RATE)
+        show(f"launch rate reached, aiming at {FULL_RATE:,} (simulated)",
+             count / full["elapsed_ns"] * 1e9, "a second")
+        show("  events lost", full["lost"], "", most=0)
         show("file, per launch with its kernel (simulated)", plain["file_bytes"] / count, "bytes",
              most=30)
 
@@ -105,8 +116,8 @@ class Bench:
         sizes = (1, 10)
         for millions in sizes:
             count = self.scaled(millions * MILLION)
-            empty = self.under_empty_subscriber(count, 400_000)
-            ours = record(*ON_SIMULATOR, PROGRAMS / "bench_launches", count, 400_000)
+            empty = self.under_empty_subscriber(count, EVEN_RATE)
+            ours = record(*ON_SIMULATOR, PROGRAMS / "bench_launches", count, EVEN_RATE)
             show(f"anonymous memory added, {millions} million launches (simulated)",
                  (ours["anonymous_bytes"] - empty["anonymous_bytes"]) / MB, "MB", most=32)
             show("  resident spool pages", ours["spool_bytes"] / MB, "MB")

@@ -42,12 +42,21 @@ static void load(void)
         require(cudaStreamCreate(&streams[i]), "cudaStreamCreate");
 }
 
+static int compare_times(const void *a, const void *b)
+{
+    int64_t first = *(const int64_t *)a, second = *(const int64_t *)b;
+    return (first > second) - (first < second);
+}
+
 int main(int argc, char **argv)
 {
     if (argc != 3)
         return 2;
     long count = atol(argv[1]), per_s = atol(argv[2]);
     unsigned seed = 1;
+    size_t batch_count = 0;
+    int64_t *batches_ns = calloc((size_t)count / BATCH + 1, sizeof *batches_ns);
+    require(!batches_ns, "calloc");
     load();
     nvtxRangePushA("step");
     int64_t start_ns = measure_now_ns(), launching_ns = 0;
@@ -61,7 +70,7 @@ int main(int argc, char **argv)
                                  (dim3){64U << kernel % 3, 1, 1}, NULL, 0, streams[i % STREAMS]),
                 "cudaLaunchKernel");
         }
-        launching_ns += measure_now_ns() - batch_start_ns;
+        launching_ns += batches_ns[batch_count++] = measure_now_ns() - batch_start_ns;
         require(cudaDeviceSynchronize(), "cudaDeviceSynchronize");
         measure_pace(start_ns, done, per_s);
         if (done % (200L * BATCH) == 0)
@@ -70,6 +79,11 @@ int main(int argc, char **argv)
     nvtxRangePop();
     printf("ns %f\nelapsed_ns %lld\n", (double)launching_ns / (double)count,
            (long long)(measure_now_ns() - start_ns));
+    /* On a shared machine the mean says as much about the neighbours as about the launch. */
+    qsort(batches_ns, batch_count, sizeof *batches_ns, compare_times);
+    size_t first_decile = batch_count / 10;
+    printf("calm_ns %f\n", (double)batches_ns[first_decile] / BATCH);
+    free(batches_ns);
     measure_print();
     return 0;
 }

@@ -6,7 +6,7 @@ import statistics
 import subprocess
 import sys
 import time
-from typing import Callable, Dict, Optional, Sequence
+from typing import Any, Callable, Dict, Optional, Sequence
 
 ROOT = pathlib.Path(__file__).resolve().parents[2]
 BUILD = pathlib.Path(os.environ.get("GPUPROF_BUILD_DIR", ROOT / "build")).resolve()
@@ -35,12 +35,16 @@ def run(*command: object, env: Optional[Dict[str, str]] = None, memory: bool = F
     return figures
 
 
+def last_capture() -> Any:
+    report = subprocess.check_output([GPUPROF, "report", "--format", "json", TRACE])
+    return json.loads(report)["capture"]
+
+
 def record(*command: object, flags: Command = ("-q",), check: bool = True) -> Figures:
     """Runs under gpuprof. A figure from a run that lost events is worth nothing, so that fails."""
     figures = run(GPUPROF, "run", "-f", "-o", TRACE, *flags, "--", *command)
     if check:
-        report = subprocess.check_output([GPUPROF, "report", "--format", "json", TRACE])
-        capture = json.loads(report)["capture"]
+        capture = last_capture()
         if not capture["complete"]:
             sys.exit(f"{command} gave an incomplete capture: {capture}")
         figures["file_bytes"] = TRACE.stat().st_size
