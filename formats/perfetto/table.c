@@ -7,7 +7,7 @@
 struct table_entry {
     UT_hash_handle hh;
     size_t size_bytes; /* with its share of the buckets */
-    char value[]; /* and then the key */
+    char value[];      /* and then the key */
 };
 
 static struct table_entry *entry_of(const void *value)
