@@ -1,9 +1,10 @@
 #include "base/thread.h"
 
 #include <errno.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
+
+#include "base/macros.h"
 
 struct thread_task {
     const char *name;
@@ -40,4 +41,20 @@ int thread_start(pthread_t *thread, const char *name, size_t stack_size, void *(
     if (failure)
         free(task);
     return failure;
+}
+
+sigset_t thread_hold_signals(void)
+{
+    static const int faults[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP, SIGSYS};
+    sigset_t held, before;
+    sigfillset(&held);
+    for (size_t i = 0; i < COUNT_OF(faults); i++)
+        sigdelset(&held, faults[i]);
+    pthread_sigmask(SIG_BLOCK, &held, &before);
+    return before;
+}
+
+void thread_release_signals(const sigset_t *before)
+{
+    pthread_sigmask(SIG_SETMASK, before, NULL);
 }

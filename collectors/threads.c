@@ -6,6 +6,7 @@
 #include <unistd.h>
 #include <utlist.h>
 
+#include "base/thread.h"
 #include "collectors/capture.h"
 #include "collectors/capture_state.h"
 
@@ -14,6 +15,7 @@ _Atomic uint32_t threads_epoch = 1;
 atomic_bool capture_is_recording;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static sigset_t holder_signals;
 static pthread_once_t key_once = PTHREAD_ONCE_INIT;
 static pthread_key_t exit_key;
 static bool have_key;
@@ -24,12 +26,16 @@ static struct appender sleepers;
 
 void threads_lock(void)
 {
+    sigset_t before = thread_hold_signals();
     pthread_mutex_lock(&lock);
+    holder_signals = before;
 }
 
 void threads_unlock(void)
 {
+    sigset_t before = holder_signals;
     pthread_mutex_unlock(&lock);
+    thread_release_signals(&before);
 }
 
 static void thread_free(struct thread_state *thread)

@@ -41,6 +41,13 @@ static int move_out_of_the_way(int fd)
     return moved;
 }
 
+void trace_file_prepare(void)
+{
+    int fd = move_out_of_the_way(open("/", O_PATH | O_CLOEXEC));
+    if (fd >= 0)
+        close(fd);
+}
+
 static int create_new(const char *path)
 {
     return open(path, APPEND_FLAGS | O_CREAT | O_EXCL, 0666);

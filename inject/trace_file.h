@@ -12,6 +12,9 @@ struct trace_file {
     uint64_t size_bytes; /* of its whole blocks */
 };
 
+/* Grows the table of descriptors, which takes Linux some 10 ms once a second thread shares it. */
+void trace_file_prepare(void);
+
 /* Opens this process's file for a turn. It never replaces one that the same program wrote. */
 int trace_file_open(struct trace_file *file, struct run_table *table, uint32_t turn,
                     uint32_t process, struct error *error);

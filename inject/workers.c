@@ -27,9 +27,11 @@
 #define LONGEST_WAIT_NS (60 * NS_PER_S)
 
 static struct workers {
+    struct spool *spool;
     struct run_table *table;
     const struct collector *_Atomic collector;
-    sem_t wake_writer, wake_flusher;
+    sem_t wake_writer, wake_flusher, opened;
+    int open_status;
     uint32_t turn;  /* the last that the flusher has acted on */
     bool file_open; /* as the flusher sees it */
     atomic_bool collector_asked, finish_asked;
@@ -182,13 +184,15 @@ static void *run_flusher(void *unused)
         finish_collector();
     window_allow(false);
     capture_end_file();
+    /* The spool now holds everything, so recovery can tell the truth if the writer gets stuck. */
+    workers.spool->header->ended = !workers.damage;
     workers.flusher_done = true;
     sem_post(&workers.wake_writer);
     fork_gate_leave();
     return unused;
 }
 
-static void *run_writer(void *unused)
+static void write_until_finished(void)
 {
     for (struct patience patience = {0}; !workers.flusher_done;) {
         sleep_on(&workers.wake_writer, writer_pump() ? 0 : DRAIN_PERIOD_NS);
@@ -209,16 +213,29 @@ static void *run_writer(void *unused)
     writer_close(workers.damage);
     writer_finish();
     workers.writer_done = true;
-    fork_gate_leave();
-    return unused;
 }
 
-static int start_detached(const char *name, void *(*run)(void *), struct error *error)
+/*
+ * The file is opened here so that its buffers come from this thread's arena. A program's thread may
+ * hold its own arena's lock for good, when it exits from a signal handler.
+ */
+static void *run_writer(void *error)
+{
+    int status = workers.open_status = begin_turn(error);
+    sem_post(&workers.opened);
+    if (status == 0)
+        write_until_finished();
+    fork_gate_leave();
+    return NULL;
+}
+
+static int start_detached(const char *name, void *(*run)(void *), void *argument,
+                          struct error *error)
 {
     pthread_t thread;
     /* On the thread's behalf: it allocates before it reaches our code. */
     fork_gate_enter();
-    int failure = thread_start(&thread, name, 0, run, NULL);
+    int failure = thread_start(&thread, name, 0, run, argument);
     if (failure) {
         fork_gate_leave();
         return error_set(error, "cannot start a thread: %s", strerror(failure));
@@ -229,19 +246,21 @@ static int start_detached(const char *name, void *(*run)(void *), struct error *
 
 int workers_start(struct spool *spool, struct run_table *table, struct error *error)
 {
+    workers.spool = spool;
     workers.table = table;
+    sem_init(&workers.opened, 0, 0);
     sem_init(&workers.wake_writer, 0, 0);
     sem_init(&workers.wake_flusher, 0, 0);
     spool->hungry = &workers.wake_writer;
-    if (writer_init(spool, table, error) != 0 || begin_turn(error) != 0)
+    if (writer_init(spool, table, error) != 0 ||
+        start_detached("gpuprof-writer", run_writer, error, error) != 0)
+        return -1;
+    while (sem_wait(&workers.opened) != 0)
+        continue;
+    if (workers.open_status != 0)
         return -1;
     start_recording();
-    if (start_detached("gpuprof-writer", run_writer, error) != 0) {
-        window_allow(false);
-        writer_close(error->text);
-        return -1;
-    }
-    if (start_detached("gpuprof-flusher", run_flusher, error) != 0) {
+    if (start_detached("gpuprof-flusher", run_flusher, NULL, error) != 0) {
         window_allow(false);
         workers.damage = "the profiler could not start its threads";
         workers.flusher_done = true;

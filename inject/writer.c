@@ -55,6 +55,7 @@ static int writer_write_block(void *context, const void *block, size_t size, str
 
 int writer_init(struct spool *spool, struct run_table *table, struct error *error)
 {
+    trace_file_prepare();
     writer.spool = spool;
     writer.table = table;
     writer.seen_chunk_number = spool->header->next_number;
@@ -140,7 +141,6 @@ void writer_close(const char *damage)
 
 void writer_finish(void)
 {
-    writer.spool->header->ended = true;
     if (!writer.failed && writer.spool->path[0])
         unlink(writer.spool->path);
     if (!block_count && !writer.table->shared)

@@ -4,6 +4,7 @@
 
 #include "formats/spool/spool.h"
 
+/* Before our threads start. */
 int writer_init(struct spool *spool, struct run_table *table, struct error *error);
 
 /* Begins the file of a turn. */

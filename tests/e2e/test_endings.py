@@ -1,5 +1,7 @@
 """However the program ends, each event made before the end is in the trace exactly once."""
+import itertools
 import os
+import pathlib
 import random
 import signal
 import struct
@@ -51,14 +53,6 @@ class Endings(scripted.Case):
         self.assertEqual(self.counts(report), {**RECORDED, "pair": 1007})
         self.assertEqual(report["capture"]["processes"], 2)
         self.assertEqual(self.slices()[0]["pair"], 1007)
-
-    def test_exit_from_a_signal_handler_while_recording(self):
-        child = self.start(f"exit-on:{signal.SIGTERM:d} mark:a say:ready repeat:99999999 "
-                           "pairs:100 sleep:1 end")
-        self.expect(child, "ready")
-        child.terminate()
-        self.assertEqual(child.wait(), signal.SIGTERM)
-        self.assertTrue(self.report("out.pftrace")["capture"]["complete"])
 
     def test_ctrl_c_reaches_the_whole_group_and_the_trace_is_finished(self):
         child = self.start(WORK + "say:ready hear",
@@ -128,6 +122,62 @@ class Endings(scripted.Case):
     def snapshot(self, pid):
         self.gpuprof("snapshot", pid, "-fo", "now.pftrace")
         return self.report("now.pftrace")
+
+
+class ExitFromAHandler(scripted.Case):
+    """The interrupted thread never goes on, so finishing must need nothing that it holds."""
+
+    PROGRAM = harness.PROGRAMS / "interrupted"
+    HANDLER = f"exit-on:{signal.SIGTERM:d} "
+
+    def assert_complete(self):
+        capture = self.report("out.pftrace")["capture"]
+        self.assertTrue(capture["complete"], capture["warnings"])
+
+    def test_while_recording(self):
+        # ThreadSanitizer can drop a signal that comes during a thread's first sleep.
+        child = self.start(self.HANDLER + "mark:a sleep:1 say:ready repeat:99999999 "
+                           "pairs:100 sleep:1 end")
+        self.expect(child, "ready")
+        child.terminate()
+        self.assertEqual(child.wait(), signal.SIGTERM)
+        self.assert_complete()
+
+    def test_inside_each_lock_that_nvtx_takes(self):
+        for flags in ((), ("--capture", "nvtx:step"), ("--nvtx-include", "step")):
+            for lock in itertools.count(1):
+                child = self.start(
+                    self.HANDLER + f"start:step mark:a stop term-in-lock:{lock} push:step pairs:1 "
+                    "name:main start:b stop pop mark:c term-in-lock:0", flags, self.PROGRAM)
+                if child.wait() == 0:
+                    break
+                with self.subTest(flags=flags, lock=lock):
+                    self.assertEqual(child.returncode, signal.SIGTERM)
+                    self.assert_complete()
+            self.assertGreater(lock, 4)
+
+    def test_inside_the_allocator(self):
+        """With no wrapper to recover it, the trace is whole only if the writer finished."""
+        for pairs in (0, 1000, 100000):
+            with self.subTest(pairs=pairs):
+                child = self.start(self.HANDLER + f"push:open pairs:{pairs} term-in-malloc",
+                                   program=self.PROGRAM, bare={"GPUPROF_FORCE": "1"})
+                self.assertEqual(child.wait(), signal.SIGTERM)
+                report = self.report("out.pftrace")
+                self.assertEqual((self.counts(report).get("pair", 0),
+                                  report["capture"]["complete"]), (pairs, True))
+                self.assert_nothing_left("out.pftrace")
+
+    def test_inside_an_allocator_that_the_writer_shares(self):
+        child = self.start(self.HANDLER + "mark:a pid hear pairs:1000 term-in-malloc",
+                           program=self.PROGRAM, env={"MALLOC_ARENA_MAX": "1"})
+        tasks = pathlib.Path(f"/proc/{int(child.stdout.readline())}/task")
+        self.wait_until(lambda: "gpuprof-flusher\n" in
+                        [name.read_text() for name in tasks.glob("*/comm")], "the flusher runs")
+        self.go_on(child)
+        self.assertEqual(child.wait(), signal.SIGTERM)
+        self.assert_complete()
+        self.assertEqual(self.counts(self.report("out.pftrace"))["pair"], 1000)
 
 
 class RandomKills(scripted.Case):

@@ -112,6 +112,8 @@ static bool run_nvtx(const char *word, const char *value, long number)
         nvtxRangePop();
     } else if (is(word, "mark")) {
         nvtxMarkA(value);
+    } else if (is(word, "name")) {
+        nvtxNameOsThreadA((uint32_t)gettid(), value);
     } else if (is(word, "start")) {
         started = nvtxRangeStartA(value);
     } else if (is(word, "stop")) {
