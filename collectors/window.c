@@ -57,16 +57,16 @@ static void window_update(void)
     if (!capture_state.spool)
         return;
     int saved_errno = errno;
-    sigset_t before = thread_hold_signals();
     /* A collector calls CUDA under the lock, and Ctrl-C must still work if that hangs. */
-    if (window_collector)
-        thread_release_signals(&before);
+    bool hold = !window_collector;
+    sigset_t before = hold ? thread_hold_signals() : (sigset_t){0};
     pthread_mutex_lock(&lock);
     bool due = window_is_due(clock_boot_ns());
     if (due != capture_recording())
         window_change(due);
     pthread_mutex_unlock(&lock);
-    thread_release_signals(&before);
+    if (hold)
+        thread_release_signals(&before);
     errno = saved_errno;
 }
 
