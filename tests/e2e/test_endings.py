@@ -151,8 +151,8 @@ class ExitFromAHandler(scripted.Case):
                     "name:main start:b stop pop mark:c term-in-lock:0", flags, self.PROGRAM)
                 if child.wait() == 0:
                     break
+                self.assertEqual(child.returncode, signal.SIGTERM, (flags, lock))
                 with self.subTest(flags=flags, lock=lock):
-                    self.assertEqual(child.returncode, signal.SIGTERM)
                     self.assert_complete()
             self.assertGreater(lock, 4)
 
